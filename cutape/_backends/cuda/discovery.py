@@ -183,7 +183,7 @@ def _list_gpus(cupy: ModuleType, cuda: int, driver: Driver) -> list[tuple[str, i
     try:
         gpus = [runtime.getDeviceProperties(index) for index in range(runtime.getDeviceCount())]
     except runtime.CUDARuntimeError as error:
-        if error.status == _INSUFFICIENT_DRIVER:
+        if error.status == _INSUFFICIENT_DRIVER and cuda > driver.cuda[0]:
             raise _too_new_for_driver("this CuPy", cuda, driver) from None
         raise
     if not gpus:
