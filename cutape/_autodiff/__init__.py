@@ -1,0 +1,1 @@
+"""Derivatives: tapes record ops, and replay their rules as ops."""

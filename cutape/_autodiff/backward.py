@@ -1,0 +1,106 @@
+"""What a tape remembers, and the backward pass over it.
+
+Each tracked tensor has a slot. A slot's entry lists its edges: for each tracked input, that input's
+slot, the rule, what the rule needs, and the input's shape. Slots are in the order of execution, so
+the backward pass is one loop from the end, with no recursion and no sorting.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from cutape._core.executor import Backward
+from cutape._core.primitive import Vjp
+from cutape._core.shapes import Shape
+from cutape._core.tensor import Tensor
+from cutape._ops.elementwise import add
+from cutape._ops.reductions import sum_to_shape
+
+Edge: TypeAlias = tuple[int, Vjp, tuple[Any, ...], Shape]
+
+
+class Joint(NamedTuple):
+    """A step with several outputs and one rule. The outputs have the slots just after its own."""
+
+    inputs: list[int | None]
+    outputs: int
+    backward: Backward
+
+
+class Part(NamedTuple):
+    """An output of the joint step in slot `joint`."""
+
+    joint: int
+
+
+Entry: TypeAlias = Sequence[Edge] | Joint | Part
+
+
+def _reached_from(entries: Sequence[Entry], sources: set[int], end: int) -> bytearray:
+    """Which slots depend on a source. No other slot's gradient is worth computing."""
+    reached = bytearray(end)
+    for slot in range(min(sources), end):
+        entry: Any = entries[slot]
+        if slot in sources:
+            reached[slot] = True
+        elif type(entry) is list:
+            for edge in entry:
+                if reached[edge[0]]:
+                    reached[slot] = True
+        elif type(entry) is Joint:
+            reached[slot] = any(parent is not None and reached[parent] for parent in entry.inputs)
+        elif type(entry) is Part:
+            reached[slot] = reached[entry.joint]
+    return reached
+
+
+def propagate(
+    entries: list[Entry], seeds: Sequence[tuple[int, Tensor]], sources: set[int], release: bool
+) -> dict[int, Tensor]:
+    """Return the gradient at each source slot that the seeded slots depend on.
+
+    With `release`, each entry is dropped once it is used, and with it the tensors that it kept.
+    """
+    if not seeds or not sources:
+        return {}
+    end = max(slot for slot, _ in seeds) + 1
+    reached = _reached_from(entries, sources, end)
+    pending: list[Tensor | None] = [None] * len(entries)
+    found: dict[int, Tensor] = {}
+
+    def accumulate(slot: int, gradient: Tensor) -> None:
+        earlier = pending[slot]
+        pending[slot] = gradient if earlier is None else add(earlier, gradient)
+
+    for slot, seed in seeds:
+        if reached[slot]:
+            accumulate(slot, seed)
+    for slot in range(end - 1, min(sources) - 1, -1):
+        entry: Any = entries[slot]
+        g = pending[slot]
+        if release:
+            entries[slot] = ()
+        if g is None:
+            if type(entry) is Joint and reached[slot]:
+                parts = slice(slot + 1, slot + 1 + entry.outputs)
+                upstream, pending[parts] = pending[parts], [None] * entry.outputs
+                if any(part is not None for part in upstream):
+                    for parent, gradient in zip(
+                        entry.inputs, entry.backward(upstream), strict=True
+                    ):
+                        if parent is not None and gradient is not None and reached[parent]:
+                            accumulate(parent, gradient)
+            continue
+        if slot in sources:
+            found[slot] = g
+        if type(entry) is Part:  # its gradient waits for the joint step
+            continue
+        pending[slot] = None
+        for parent, rule, needs, shape in entry:
+            if reached[parent] and (gradient := rule(g, *needs)) is not None:
+                if gradient._shape != shape:
+                    gradient = sum_to_shape(gradient, shape)
+                earlier = pending[parent]
+                pending[parent] = gradient if earlier is None else add(earlier, gradient)
+    return found

@@ -1,0 +1,1 @@
+"""The CUDA backend. CuPy compiles, allocates and launches; the kernels are our own."""

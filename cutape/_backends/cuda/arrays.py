@@ -1,0 +1,102 @@
+"""Strided arrays in device memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from cutape._core.dtypes import DType
+from cutape._core.shapes import Shape
+from cutape._core.strides import Strides, dense_strides
+
+WIDEST_ACCESS = 16  # bytes
+
+
+class Layout:
+    """All that a launch depends on, short of the address. Get one from `layout_of`.
+
+    Equal layouts are normally one object, so plans are looked up by identity.
+    """
+
+    __slots__ = ("alignment", "dtype", "is_dense", "nbytes", "shape", "size", "strides")
+
+    def __init__(self, shape: Shape, dtype: DType, strides: Strides, alignment: int) -> None:
+        self.shape, self.dtype, self.strides, self.alignment = shape, dtype, strides, alignment
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.size
+        self.is_dense = not self.size or strides == dense_strides(shape)
+
+
+_interned = functools.lru_cache(maxsize=16384)(Layout)
+
+
+def layout_of(
+    shape: Shape, dtype: DType, strides: Sequence[int] | None = None, alignment: int = WIDEST_ACCESS
+) -> Layout:
+    if strides is None:
+        return _interned(shape, dtype, dense_strides(shape), alignment)
+    steps = tuple([0 if size == 1 else step for size, step in zip(shape, strides, strict=True)])
+    return _interned(shape, dtype, steps, alignment)
+
+
+class Ledger:
+    """The bytes that tensors hold on one device."""
+
+    __slots__ = ("current", "peak")
+
+    def __init__(self) -> None:
+        self.current = self.peak = 0
+
+
+class Buffer:
+    """An allocation. Views share the object, so it can be moved under all of them at once."""
+
+    __slots__ = ("__weakref__", "is_foreign", "is_home", "ledger", "memory", "nbytes", "ptr")
+
+    def __init__(self, memory: Any, ptr: int, nbytes: int, ledger: Ledger) -> None:
+        self.memory = memory  # whatever keeps the address valid
+        self.ptr, self.nbytes, self.ledger = ptr, nbytes, ledger
+        self.is_foreign = False  # another library can write to it
+        self.is_home = False  # compiled steps update a variable here, in place
+        ledger.current += nbytes
+        if ledger.current > ledger.peak:
+            ledger.peak = ledger.current
+
+    def __del__(self) -> None:
+        self.ledger.current -= self.nbytes
+
+
+class DeviceArray:
+    __slots__ = ("buffer", "layout", "offset")
+
+    def __init__(self, buffer: Buffer, offset: int, layout: Layout) -> None:
+        self.buffer, self.offset, self.layout = buffer, offset, layout  # the offset is in bytes
+
+    @property
+    def argument(self) -> int:
+        """What a kernel is given: the address of the first element."""
+        return self.buffer.ptr + self.offset
+
+    def view(
+        self, shape: Shape, strides: Sequence[int] | None = None, skip: int = 0
+    ) -> DeviceArray:
+        """The same memory, starting `skip` elements on."""
+        dtype = self.layout.dtype
+        alignment = math.gcd(self.layout.alignment, skip * dtype.size)
+        layout = layout_of(shape, dtype, strides, alignment)
+        return DeviceArray(self.buffer, self.offset + skip * dtype.size, layout)
+
+
+class Immediate:
+    """A scalar that the host knows. It reaches a generated kernel by value, with no upload."""
+
+    __slots__ = ("argument", "layout")
+
+    def __init__(self, value: Any, dtype: DType) -> None:
+        self.argument = dtype._wide._numpy.type(value)
+        self.layout = dtype  # tells plans apart from those for a scalar in memory
+
+
+Operand: TypeAlias = DeviceArray | Immediate

@@ -1,0 +1,136 @@
+"""Runs ops on one GPU, one launch at a time, and never waits for it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cutape._backends.cpu.backend import CPU
+from cutape._backends.cuda import copies, eager, transfer
+from cutape._backends.cuda.arrays import DeviceArray, Immediate, Operand, layout_of
+from cutape._backends.cuda.device import Device
+from cutape._core.dispatch import using
+from cutape._core.dtypes import DType
+from cutape._core.errors import InvalidArgumentError
+from cutape._core.executor import Array, Backend, Params
+from cutape._core.primitive import Family, Primitive
+from cutape._core.program import stays_in_one_block
+from cutape._core.shapes import Shape
+from cutape._core.tensor import Tensor
+
+_MOST_PLANS = 16384
+_SMALL_UPLOAD = 64  # bytes
+_BY_VALUE = (Family.ELEMENTWISE, Family.COMPOSITE)
+
+
+def stays_on_host(shape: Shape, dtype: DType) -> bool:
+    """Scalars and what could be a shape: Python is about to read them, or a launch to carry them."""
+    return not shape or (dtype.is_integer and len(shape) == 1 and shape[0] <= 8)
+
+
+class CudaBackend(Backend):
+    """A tensor's data is a `DeviceArray`, or a NumPy array if it is a constant that stays on the host."""
+
+    def __init__(self, index: int, number: int, one_of_several: bool) -> None:
+        super().__init__("GPU", index)
+        self.device = Device(number, one_of_several)
+        self._plans: dict[Any, tuple[eager.Runner, Shape, DType]] = {}
+        self._upload_small = functools.lru_cache(maxsize=512)(self._upload_bytes)
+
+    def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
+        if self.device.one_of_several:
+            self.device.activate()
+        operands = [x._data for x in inputs]
+        for x in inputs:
+            if type(x._data) is not DeviceArray or x._owner is not self:
+                folded = self._fold(primitive, inputs, params)
+                if folded is not None:
+                    return folded
+                operands = [self._operand(x, primitive) for x in inputs]
+                break
+        key = (primitive, params, *[x.layout for x in operands])
+        plan = self._plans.get(key)
+        if plan is None:
+            shape, dtype = primitive.infer(*inputs, *params)
+            if primitive.define is not None and _is_few_long_rows(inputs):
+                with using(self, ()):
+                    return primitive.define(*inputs, *params)
+            out = layout_of(shape, dtype)
+            runner = eager.prepare(self, self.device, primitive, inputs, operands, params, out)
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            plan = self._plans[key] = runner, shape, dtype
+        return Tensor(plan[0](operands), plan[1], plan[2], self)
+
+    def _fold(
+        self, primitive: Primitive, inputs: Sequence[Tensor], params: Params
+    ) -> Tensor | None:
+        """Arithmetic on shapes is done where the shapes are, so that reading it back is free."""
+        only_moves = primitive.family is Family.VIEW
+        for x in inputs:
+            if type(x._data) is DeviceArray or x._owner is not self:
+                return None
+            if x.dtype.is_floating and not only_moves:
+                return None
+        if not stays_on_host(*primitive.infer(*inputs, *params)):
+            return None
+        try:
+            out = CPU.run(primitive, inputs, params)
+        except InvalidArgumentError:  # a bad value, such as an index: the GPU's rule applies
+            return None
+        return Tensor(out._host(), out._shape, out.dtype, self)
+
+    def _operand(self, x: Tensor, primitive: Primitive) -> Operand:
+        if not x._shape and type(x._data) is not DeviceArray and primitive.family in _BY_VALUE:
+            return Immediate(x._host(), x.dtype)
+        return self.array_of(x)
+
+    def array_of(self, x: Tensor) -> DeviceArray:
+        """The tensor in this device's memory, from wherever it is."""
+        if type(x._data) is DeviceArray and x._owner is self:
+            return x._data
+        array = x._host()
+        if array.nbytes <= _SMALL_UPLOAD:
+            return self._upload_small(array.tobytes(), x._shape, x.dtype)
+        return self.upload(array, x.dtype)
+
+    def _upload_bytes(self, data: bytes, shape: Shape, dtype: DType) -> DeviceArray:
+        return self.upload(np.frombuffer(data, dtype._numpy).reshape(shape), dtype)
+
+    def upload(self, array: Array, dtype: DType) -> DeviceArray:
+        self.device.activate()
+        result = self.device.empty(layout_of(array.shape, dtype))
+        transfer.upload(self.device, array, result.argument)
+        return result
+
+    def to_numpy(self, data: Any) -> Array:
+        if type(data) is not DeviceArray:
+            return np.asarray(data)
+        self.device.activate()
+        return transfer.download(copies.dense(self.device, data))
+
+    def from_numpy(self, array: Array, dtype: DType, copy: bool = True) -> Tensor:
+        if stays_on_host(array.shape, dtype):
+            return Tensor(array.copy() if copy else array, array.shape, dtype, self)
+        return Tensor(self.upload(array, dtype), array.shape, dtype, self)
+
+    def store(self, value: Tensor) -> Tensor:
+        array = value._data
+        if type(array) is not DeviceArray or value._owner is not self:
+            array = self.upload(value._host(), value.dtype)
+        else:
+            buffer, layout = array.buffer, array.layout
+            whole = layout.is_dense and layout.nbytes == buffer.nbytes
+            if not whole or buffer.is_foreign or buffer.is_home:
+                self.device.activate()
+                array = copies.clone(self.device, array)
+        return Tensor(array, value._shape, value.dtype, self)
+
+
+def _is_few_long_rows(inputs: Sequence[Tensor]) -> bool:
+    shape = max((x._shape for x in inputs), key=math.prod)
+    return bool(shape) and not stays_in_one_block(math.prod(shape[:-1]), shape[-1])

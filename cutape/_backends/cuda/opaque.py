@@ -1,0 +1,61 @@
+"""The CUDA code of each primitive that the kernel generator does not cover.
+
+An entry is called as ``(queue, out, *inputs, *params)`` and fills `out`, which is dense and not
+empty. Inputs may have any strides. It gets memory and starts work only through the queue, and never
+waits for the device, so the same code serves eager ops and recorded graphs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from cutape._backends.cuda import copies, cublas, launch
+from cutape._backends.cuda.arrays import DeviceArray
+from cutape._backends.cuda.launch import Launch, Queue
+from cutape._backends.cuda.planning import ceil_div
+from cutape._backends.cuda.source import Kernel
+from cutape._core.shapes import Shape
+from cutape._core.strides import dense_strides
+
+
+def _concat(queue: Queue, out: DeviceArray, *args: Any) -> None:
+    *parts, axis, bounds = args
+    strides = out.layout.strides
+    for part, start in zip(parts, bounds, strict=False):
+        copies.copy(queue, part, out.view(part.layout.shape, strides, start * strides[axis]))
+
+
+def _unslice(
+    queue: Queue, out: DeviceArray, x: DeviceArray, shape: Shape, starts: Shape, steps: Shape
+) -> None:
+    strides = dense_strides(shape)
+    skip = sum(start * stride for start, stride in zip(starts, strides, strict=True))
+    spread = [step * stride for step, stride in zip(steps, strides, strict=True)]
+    copies.fill(queue, out, 0)
+    copies.copy(queue, x, out.view(x.layout.shape, spread, skip))
+
+
+_PHILOX = Kernel(
+    "philox",
+    "philox.cuh",
+    ("const u64* state", "u32* out"),
+    "PhiloxShape",
+    8,
+    "philox(state, out, shape);",
+)
+
+
+def _random_bits(queue: Queue, out: DeviceArray, state: DeviceArray, words: int) -> None:
+    state = copies.dense(queue, state)
+    grid = (ceil_div(words, 8 * 256),)
+    work = Launch(queue.device, _PHILOX, grid, (256,), launch.pack("i64", [words]))
+    queue.submit(work, state.argument, out.argument)
+
+
+KERNELS: dict[str, Callable[..., None]] = {
+    "matmul": cublas.matmul,
+    "concat": _concat,
+    "unslice": _unslice,
+    "random_bits": _random_bits,
+}

@@ -1,0 +1,164 @@
+"""Which devices there are, and which one runs an op."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cutape._backends.cpu.backend import CPU
+from cutape._core.dispatch import Context, context, using
+from cutape._core.executor import Backend
+
+
+class PhysicalDevice(NamedTuple):
+    name: str
+    device_type: str
+
+
+class GpuUnavailableWarning(RuntimeWarning):
+    """This machine has an NVIDIA GPU, but cutape cannot use it."""
+
+
+_lock = threading.RLock()
+_visible: list[int] | None = None  # CUDA's numbers for /GPU:0, /GPU:1, ...
+_gpus: dict[int, Backend] = {}
+_default: Backend | None = None
+_warned = False
+
+
+def _requested() -> str:
+    choice = os.environ.get("CUTAPE_DEVICE", "").strip().lower()
+    if choice not in ("", "cpu", "cuda"):
+        raise ValueError(f"CUTAPE_DEVICE is {choice!r}. Set it to cpu or cuda, or unset it.")
+    return choice
+
+
+def _why_no_gpu() -> str:
+    from cutape._backends.cuda.discovery import discover
+
+    if _requested() == "cpu":
+        return "CUTAPE_DEVICE=cpu hides the GPUs. Unset it to use them."
+    if discover().gpus:
+        return "config.set_visible_devices hid the GPUs."
+    return f"{discover().problem or 'There is no NVIDIA GPU.'}\nFor a report, run: cutape doctor"
+
+
+def _count_gpus() -> int:
+    global _warned
+    if _requested() == "cpu":
+        return 0
+    from cutape._backends.cuda.discovery import discover
+
+    found = discover()
+    if not found.gpus and _requested() == "cuda":
+        raise RuntimeError(f"CUTAPE_DEVICE=cuda, but cutape cannot use a GPU. {_why_no_gpu()}")
+    if found.problem and found.has_nvidia_hardware and not found.problem.deliberate and not _warned:
+        _warned = True
+        message = f"cutape cannot use this machine's GPU, and runs on the CPU. {_why_no_gpu()}"
+        warnings.warn(message, GpuUnavailableWarning, stacklevel=2)
+    return len(found.gpus)
+
+
+def _visible_gpus() -> list[int]:
+    return list(range(_count_gpus())) if _visible is None else _visible
+
+
+def _gpu(index: int) -> Backend:
+    with _lock:
+        if index not in _gpus:
+            from cutape._backends.cuda.backend import CudaBackend
+
+            _gpus[index] = CudaBackend(index, _visible_gpus()[index], _count_gpus() > 1)
+        return _gpus[index]
+
+
+def default_backend() -> Backend:
+    global _default
+    with _lock:
+        if _default is None:
+            if not _visible_gpus() and _requested() == "cuda":
+                raise RuntimeError(f"CUTAPE_DEVICE=cuda, but {_why_no_gpu()}")
+            _default = _gpu(0) if _visible_gpus() else CPU
+        return _default
+
+
+Context.default_backend = default_backend
+
+_DEVICE_NAME = re.compile(
+    r"(?:/job:localhost)?(?:/replica:0)?(?:/task:0)?/?(?:device:)?(cpu|gpu)(?::(\d+))?", re.I
+)
+
+
+def backend_named(name: str) -> Backend:
+    match = _DEVICE_NAME.fullmatch(name) if isinstance(name, str) else None
+    if match is None or (match[1].lower() == "cpu" and int(match[2] or 0)):
+        raise ValueError(f"device: {name!r} names no device. Write '/CPU:0' or '/GPU:0'.")
+    if match[1].lower() == "cpu":
+        return CPU
+    index, count = int(match[2] or 0), len(_visible_gpus())
+    if index >= count:
+        reason = f"The last GPU is /GPU:{count - 1}." if count else _why_no_gpu()
+        raise RuntimeError(f"device: {name!r} is not available. {reason}")
+    return _gpu(index)
+
+
+@contextlib.contextmanager
+def device(device_name: str | None) -> Iterator[None]:
+    """Run this block's ops on a device, such as ``"/GPU:0"``; None means the default one.
+
+    Inputs that live elsewhere are copied there. A GPU that is missing is an error.
+    """
+    backend = default_backend() if device_name is None else backend_named(device_name)
+    current = context.chosen
+    if current is None or current is current.backend:
+        with using(backend):
+            yield
+    elif backend is current.backend:
+        yield
+    else:
+        raise NotImplementedError(
+            f"device: cannot move to {device_name!r} inside a function or a vectorized_map that "
+            f"runs on {current.backend.name}. Put the device block around the call."
+        )
+
+
+def _describe(gpus: list[int], device_type: str | None) -> list[PhysicalDevice]:
+    devices = [PhysicalDevice("/physical_device:CPU:0", "CPU")]
+    devices += [PhysicalDevice(f"/physical_device:GPU:{number}", "GPU") for number in gpus]
+    return [item for item in devices if device_type in (None, item.device_type)]
+
+
+def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
+    """List the CPU and the GPUs that cutape can use, or those of one type: "CPU" or "GPU"."""
+    return _describe(list(range(_count_gpus())), device_type)
+
+
+def get_visible_devices(device_type: str | None = None) -> list[PhysicalDevice]:
+    """List the devices that `set_visible_devices` has not hidden."""
+    return _describe(_visible_gpus(), device_type)
+
+
+def set_visible_devices(
+    devices: PhysicalDevice | list[PhysicalDevice], device_type: str | None = None
+) -> None:
+    """Use only these GPUs, numbered from /GPU:0. Call it before the first op."""
+    global _visible
+    chosen = [devices] if isinstance(devices, PhysicalDevice) else list(devices)
+    known = list_physical_devices()
+    for item in chosen:
+        if item not in known or device_type not in (None, item.device_type):
+            raise ValueError(
+                f"set_visible_devices: {item!r} is not among {list_physical_devices(device_type)}."
+            )
+    if device_type not in (None, "GPU"):
+        return
+    numbers = [known.index(item) - 1 for item in chosen if item.device_type == "GPU"]
+    with _lock:
+        if numbers != _visible_gpus() and (_default is not None or _gpus):
+            raise RuntimeError("set_visible_devices: devices are in use. Call it before any op.")
+        _visible = numbers

@@ -1,0 +1,1 @@
+"""Tensors, primitives and the one place where an op is handed to whoever runs it."""

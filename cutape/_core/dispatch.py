@@ -1,0 +1,89 @@
+"""`apply`, which every op goes through, and the per-thread state that directs it."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cutape._core.executor import Backend, Backward, Executor, Params, Recorder
+from cutape._core.tensor import Operand, Tensor
+
+if TYPE_CHECKING:
+    from cutape._core.primitive import Primitive
+
+
+class Context(threading.local):
+    """Who runs this thread's ops, and who watches them."""
+
+    # Set by `_backends`, and called when a thread first needs a device.
+    default_backend: Callable[[], Backend]
+
+    def __init__(self) -> None:
+        self.chosen: Executor | None = None
+        self.host: Executor | None = None  # the same, if it is the CPU; ops have a fast path for it
+        self.recorders: tuple[Recorder, ...] = ()
+        # NumPy keeps its error state in a context variable. Calls made inside this context give
+        # inf and NaN without warning, at a fraction of the cost of `np.errstate`.
+        silent = contextvars.Context()
+        silent.run(np.seterr, all="ignore")
+        self.quietly: Callable[..., Any] = silent.run
+
+    def choose(self, executor: Executor | None) -> None:
+        self.chosen = executor
+        self.host = executor if isinstance(executor, Backend) and executor.is_host else None
+
+
+context = Context()
+
+
+def executor() -> Executor:
+    chosen = context.chosen
+    if chosen is None:
+        context.choose(chosen := Context.default_backend())
+    return chosen
+
+
+class using:
+    """A block with another executor, other recorders, or both."""
+
+    __slots__ = ("_executor", "_recorders", "_saved")
+
+    def __init__(
+        self, executor: Executor | None = None, recorders: tuple[Recorder, ...] | None = None
+    ) -> None:
+        self._executor, self._recorders = executor, recorders
+
+    def __enter__(self) -> None:
+        self._saved = context.chosen, context.recorders
+        if self._executor is not None:
+            context.choose(self._executor)
+        if self._recorders is not None:
+            context.recorders = self._recorders
+
+    def __exit__(self, *exception: object) -> None:
+        if self._executor is not None:
+            context.choose(self._saved[0])
+        if self._recorders is not None:
+            context.recorders = self._saved[1]
+
+
+def init_scope() -> using:
+    """Run a block eagerly and unrecorded, even while a function is being traced."""
+    return using(executor().backend, ())
+
+
+def apply(primitive: Primitive, inputs: Sequence[Tensor], params: Params = ()) -> Tensor:
+    out = (context.chosen or executor()).run(primitive, inputs, params)
+    for recorder in context.recorders:
+        recorder._record(primitive, inputs, params, out)
+    return out
+
+
+def record_joint(inputs: Sequence[Operand], outputs: Sequence[Tensor], backward: Backward) -> None:
+    """Tell the recorders that `outputs`, computed out of their sight, came from `inputs`."""
+    for recorder in context.recorders:
+        recorder._record_joint(inputs, outputs, backward)

@@ -1,0 +1,32 @@
+"""The exceptions that ops raise, under TensorFlow's names."""
+
+
+class OpError(Exception):
+    """An op failed. Takes a message, or TensorFlow's ``(node_def, op, message)``."""
+
+    @property
+    def message(self) -> str:
+        return str(self.args[-1]) if self.args else ""
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class InvalidArgumentError(OpError):
+    """An op was given a shape, dtype, axis or index that it cannot use."""
+
+
+class ResourceExhaustedError(OpError):
+    """A device ran out of memory. Existing tensors are unharmed, and the process can go on."""
+
+
+class NotFoundError(OpError):
+    """A file, or an entry in one, does not exist."""
+
+
+class DataLossError(OpError):
+    """A file is damaged."""
+
+
+class OutOfRangeError(OpError):
+    """An iterator has no more elements."""

@@ -1,0 +1,87 @@
+"""Nested lists, tuples and dicts. As in TensorFlow, a dict's values are taken in key order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from cutape._core.shapes import TensorShape
+
+
+def is_nested(seq: Any) -> bool:
+    """Whether this is a list, a tuple or a mapping."""
+    return isinstance(seq, (list, tuple, dict, Mapping)) and not isinstance(seq, TensorShape)
+
+
+def children(structure: Any) -> Sequence[Any]:
+    if isinstance(structure, (list, tuple)):
+        return structure
+    try:
+        return [structure[key] for key in sorted(structure)]
+    except TypeError:
+        raise TypeError(f"nest: the keys {list(structure)} cannot be sorted.") from None
+
+
+def rebuild(structure: Any, items: list[Any]) -> Any:
+    """A container like `structure` that holds `items`, given in the order of `children`."""
+    kind = type(structure)
+    if isinstance(structure, (list, tuple)):
+        return kind(*items) if hasattr(structure, "_fields") else kind(items)
+    by_key = dict(zip(sorted(structure), items, strict=True))
+    ordered = {key: by_key[key] for key in structure}
+    if isinstance(structure, defaultdict):
+        return kind(structure.default_factory, ordered)
+    return kind(ordered)
+
+
+def flatten(structure: Any) -> list[Any]:
+    """Return the leaves of a structure."""
+    if not is_nested(structure):
+        return [structure]
+    return [leaf for child in children(structure) for leaf in flatten(child)]
+
+
+def _fill(structure: Any, leaves: Iterator[Any]) -> Any:
+    if not is_nested(structure):
+        return next(leaves)
+    return rebuild(structure, [_fill(child, leaves) for child in children(structure)])
+
+
+def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any]) -> Any:
+    """Return `structure` with its leaves replaced by those of `flat_sequence`."""
+    count = len(flatten(structure))
+    if count != len(flat_sequence):
+        raise ValueError(
+            f"pack_sequence_as: the structure has {count} leaves, "
+            f"but the sequence has {len(flat_sequence)}."
+        )
+    return _fill(structure, iter(flat_sequence))
+
+
+def assert_same_structure(nest1: Any, nest2: Any, check_types: bool = True) -> None:
+    """Raise ValueError if two structures nest differently, TypeError if their containers differ."""
+    if not is_nested(nest1) and not is_nested(nest2):
+        return
+    both = f"{type(nest1).__name__} and {type(nest2).__name__}"
+    if is_nested(nest1) != is_nested(nest2):
+        raise ValueError(f"The structures differ: only one of {both} is nested.")
+    mappings = isinstance(nest1, Mapping) and isinstance(nest2, Mapping)
+    if check_types and type(nest1) is not type(nest2) and not mappings:
+        raise TypeError(f"The structures differ: they have the types {both}.")
+    if len(nest1) != len(nest2):
+        raise ValueError(f"The structures differ: they have {len(nest1)} and {len(nest2)} items.")
+    if mappings and set(nest1) != set(nest2):
+        raise ValueError(f"The structures differ: their keys are {list(nest1)} and {list(nest2)}.")
+    for pair in zip(children(nest1), children(nest2), strict=True):
+        assert_same_structure(*pair, check_types=check_types)
+
+
+def map_structure(func: Callable[..., Any], *structure: Any, check_types: bool = True) -> Any:
+    """Call `func` on corresponding leaves, and return the results in the same structure."""
+    if not structure:
+        raise ValueError("map_structure: give at least one structure.")
+    for other in structure[1:]:
+        assert_same_structure(structure[0], other, check_types)
+    results = [func(*leaves) for leaves in zip(*map(flatten, structure), strict=True)]
+    return _fill(structure[0], iter(results))

@@ -1,0 +1,89 @@
+"""The arithmetic of one fused kernel, apart from any shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from cutape._core.dispatch import using
+from cutape._core.dtypes import DType
+from cutape._core.executor import Array, Backend, Executor, Params
+from cutape._core.primitive import Family, Primitive
+from cutape._core.shapes import Shape
+from cutape._core.tensor import Cell, Tensor
+
+
+class Step(NamedTuple):
+    """An elementwise op or a reduction. With no primitive, it loads the operand ``args[0]``."""
+
+    primitive: Primitive | None
+    args: tuple[int, ...]  # earlier steps
+    dtype: DType
+
+
+class Program(NamedTuple):
+    """Steps over one index space. Every reduction among them is over the same axes."""
+
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]  # the steps that are stored
+
+
+def stays_in_one_block(outputs: int, length: int) -> bool:
+    """Whether a kernel that reduces `length` elements to each output can go on to use the result.
+
+    That needs one block to see the whole of a reduction. A few long ones would idle the GPU.
+    """
+    return length <= 32768 or outputs >= 64
+
+
+class Position:
+    """An operand whose value is the index along the last axis."""
+
+
+def spell_out(
+    primitive: Primitive, inputs: Sequence[Tensor], params: Params, backend: Backend
+) -> tuple[Program, list[Array | Position]]:
+    """Return a composite's program, and the operands that it needs after its own inputs."""
+    assert primitive.define is not None
+    writer = _ProgramWriter(backend, len(inputs))
+    symbols = [writer.add(Step(None, (i,), x.dtype), x._shape) for i, x in enumerate(inputs)]
+    with using(writer, ()):
+        result = primitive.define(*symbols, *params)
+    return Program(tuple(writer.steps), (result._data,)), writer.extra
+
+
+class _ProgramWriter(Executor):
+    """Writes ops down as steps. A tensor's data is the number of its step."""
+
+    def __init__(self, backend: Backend, inputs: int) -> None:
+        self.backend = backend
+        self.inputs = inputs
+        self.steps: list[Step] = []
+        self.extra: list[Array | Position] = []
+
+    def add(self, step: Step, shape: Shape) -> Tensor:
+        self.steps.append(step)
+        return Tensor(len(self.steps) - 1, shape, step.dtype, self)
+
+    def load(self, operand: Array | Position, shape: Shape, dtype: DType) -> Tensor:
+        self.extra.append(operand)
+        return self.add(Step(None, (self.inputs + len(self.extra) - 1,), dtype), shape)
+
+    def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
+        shape, dtype = primitive.infer(*inputs, *params)
+        if primitive.define is not None:
+            return primitive.define(*inputs, *params)
+        if primitive.family is Family.IOTA:
+            return self.load(Position(), shape, dtype)
+        last_axis = (len(inputs[0]._shape) - 1,)
+        along_rows = primitive.family is Family.REDUCTION and params == (last_axis, True)
+        assert along_rows or primitive.family is Family.ELEMENTWISE, f"cannot fuse {primitive}"
+        args = [x if x._owner is self else self.load(x._host(), (), x.dtype) for x in inputs]
+        return self.add(Step(primitive, tuple(x._data for x in args), dtype), shape)
+
+    def _refuse(self, *args: Any) -> Any:
+        raise AssertionError("A composite is pure arithmetic on its inputs.")
+
+    to_numpy: Callable[[Any], Array] = _refuse
+    read: Callable[[Cell], Tensor] = _refuse
+    write = initial_value = call_host = _refuse

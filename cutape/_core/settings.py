@@ -1,0 +1,30 @@
+"""Process-wide switches that change how ops compute."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Settings:
+    tensor_float_32: bool = False
+    deterministic: bool = False
+
+
+settings = Settings()
+
+
+def enable_tensor_float_32_execution(enabled: bool) -> None:
+    """Let float32 matrix products round their inputs to 10 bits, on GPUs from Ampere on.
+
+    That is several times faster. Unlike in TensorFlow it is off until you ask for it.
+    """
+    settings.tensor_float_32 = bool(enabled)
+
+
+def tensor_float_32_execution_enabled() -> bool:
+    """Return whether float32 matrix products may use TF32."""
+    return settings.tensor_float_32
+
+
+def enable_op_determinism() -> None:
+    """Make scatters give the same bits on every run. Every other op always does."""
+    settings.deterministic = True

@@ -1,0 +1,170 @@
+"""Shapes and axes. Inside the engine a shape is a plain tuple."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cutape._core.errors import InvalidArgumentError
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class TensorShape(tuple[Any, ...]):
+    """A tuple of sizes with TensorFlow's methods. In a declared shape, None means any size."""
+
+    __slots__ = ()
+
+    def __new__(cls, dims: Any) -> TensorShape:
+        if dims is None or isinstance(dims, _AnyRank):
+            return tuple.__new__(_AnyRank)
+        sizes = dims if np.iterable(dims) else (dims,)
+        shape = tuple.__new__(cls, (None if n is None else operator.index(n) for n in sizes))
+        if any(n is not None and n < 0 for n in shape):
+            raise ValueError(f"TensorShape: sizes cannot be negative, but got {list(shape)}.")
+        return shape
+
+    @property
+    def rank(self) -> int | None:
+        return len(self)
+
+    @property
+    def ndims(self) -> int | None:
+        return self.rank
+
+    def as_list(self) -> list[Any]:
+        return list(self)
+
+    def is_fully_defined(self) -> bool:
+        return self.rank is not None and None not in self
+
+    def num_elements(self) -> int | None:
+        return math.prod(self) if self.is_fully_defined() else None
+
+    def is_compatible_with(self, other: Any) -> bool:
+        other = TensorShape(other)
+        if self.rank is None or other.rank is None:
+            return True
+        return len(self) == len(other) and all(
+            a is None or b is None or a == b for a, b in zip(self, other, strict=True)
+        )
+
+    def concatenate(self, other: Any) -> TensorShape:
+        return TensorShape((*self.as_list(), *TensorShape(other).as_list()))
+
+    def __add__(self, other: Any) -> TensorShape:
+        return self.concatenate(other)
+
+    def __radd__(self, other: Any) -> TensorShape:
+        return TensorShape(other).concatenate(self)
+
+    def __getitem__(self, key: Any) -> Any:
+        item = tuple.__getitem__(self, key)
+        return TensorShape(item) if isinstance(key, slice) else item
+
+    def __eq__(self, other: object) -> bool:
+        try:
+            shape = TensorShape(other)
+        except (TypeError, ValueError):
+            return False
+        return self.rank == shape.rank and tuple.__eq__(self, shape)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+
+    def __bool__(self) -> bool:
+        return self.rank is not None
+
+    def __repr__(self) -> str:
+        return f"TensorShape({list(self) if self else None})"
+
+    def __str__(self) -> str:
+        return tuple.__repr__(self) if self else "<unknown>"
+
+
+class _AnyRank(TensorShape):
+    """``TensorShape(None)``."""
+
+    __slots__ = ()
+
+    @property
+    def rank(self) -> None:
+        return None
+
+    def as_list(self) -> list[Any]:
+        raise ValueError("as_list() is not defined on a shape of unknown rank.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorShape, (None,)
+
+
+def broadcast_shapes(op: str, *shapes: Shape) -> Shape:
+    result = shapes[0]
+    for shape in shapes[1:]:
+        if shape == result or not shape:
+            continue
+        pad = len(shape) - len(result)
+        pairs = list(zip((1,) * pad + result, (1,) * -pad + shape, strict=True))
+        if any(a != b and a != 1 and b != 1 for a, b in pairs):
+            raise InvalidArgumentError(
+                f"{op}: cannot broadcast shapes {' and '.join(map(str, shapes))}. "
+                "Counting from the last axis, sizes must be equal or 1."
+            )
+        result = tuple(b if a == 1 else a for a, b in pairs)
+    return result
+
+
+def integers(op: str, what: str, value: Any) -> tuple[int, ...]:
+    """Read an integer, or a sequence or tensor of them, as Python integers."""
+    try:
+        if not isinstance(value, (tuple, list, range)):
+            value = np.asarray(value).tolist()
+        items: Iterable[Any] = value if isinstance(value, (tuple, list, range)) else (value,)
+        return tuple(map(operator.index, items))
+    except TypeError:
+        raise TypeError(f"{op}: {what} must be integers, but got {value!r}.") from None
+
+
+def as_shape(op: str, value: Any) -> Shape:
+    shape = integers(op, "a shape's sizes", value)
+    if shape and min(shape) < 0:
+        raise InvalidArgumentError(f"{op}: sizes cannot be negative, but the shape is {shape}.")
+    return shape
+
+
+def as_axis(op: str, axis: Any, rank: int) -> int:
+    """Check one axis, and count it from the front."""
+    if type(axis) is not int:
+        axes = integers(op, "axes", axis)
+        if len(axes) != 1:
+            raise InvalidArgumentError(f"{op}: expected one axis, but got {axes}.")
+        axis = axes[0]
+    if not -rank <= axis < rank:
+        allowed = f"Use an axis from {-rank} to {rank - 1}." if rank else "A scalar has no axes."
+        raise InvalidArgumentError(f"{op}: axis {axis} is out of range for rank {rank}. {allowed}")
+    return int(axis % rank)
+
+
+def as_axes(op: str, axis: Any, rank: int) -> tuple[int, ...]:
+    """Check a set of axes, where None means all, and return them sorted."""
+    if axis is None:
+        return tuple(range(rank))
+    if type(axis) is int:
+        return (as_axis(op, axis, rank),)
+    given = integers(op, "axes", axis)
+    axes = sorted({as_axis(op, item, rank) for item in given})
+    if len(axes) != len(given):
+        raise InvalidArgumentError(f"{op}: the axes {given} name one axis twice.")
+    return tuple(axes)
+
+
+def reduced_shape(shape: Shape, axes: tuple[int, ...], keepdims: bool) -> Shape:
+    if keepdims:
+        return tuple([1 if axis in axes else n for axis, n in enumerate(shape)])
+    return tuple([n for axis, n in enumerate(shape) if axis not in axes])

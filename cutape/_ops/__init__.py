@@ -1,0 +1,1 @@
+"""Ops: primitives declared once, with their derivatives, and everything composed from them."""

@@ -1,0 +1,176 @@
+"""From Python values and NumPy arrays to tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from cutape._core import dtypes
+from cutape._core.dispatch import context, executor
+from cutape._core.dtypes import DType, DTypeLike, as_dtype
+from cutape._core.executor import Array
+from cutape._core.shapes import as_shape
+from cutape._core.tensor import Operand, Tensor, TensorLike
+
+_SEQUENCES = (list, tuple, range)
+_PYTHON_TYPES = frozenset({bool, int, float})
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    for item in value:
+        if isinstance(item, _SEQUENCES):
+            yield from _leaves(item)
+        else:
+            yield item
+
+
+def _describe(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def _to_integers(array: Array, dtype: DType, value: Any) -> Array:
+    """TensorFlow wraps what does not fit, and so computes with a number that nobody wrote."""
+    narrows = array.size and not np.can_cast(array.dtype, dtype._numpy)
+    if narrows and not (dtype.min <= array.min() and array.max() <= dtype.max):
+        raise ValueError(
+            f"Cannot convert {_describe(value)} to {dtype.name}, which holds {dtype.min} to "
+            f"{dtype.max}. Use a wider dtype."
+        )
+    return array.astype(dtype._numpy, copy=False)
+
+
+def _to_array(value: Any, dtype: DType | None, from_python: bool, truncate: bool) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(
+            f"Cannot convert {_describe(value)} to a tensor: its rows differ in length."
+        ) from None
+    if array.dtype.kind in "OSUMmc":
+        error = TypeError if dtype is not None and value is not None else ValueError
+        raise error(
+            f"Cannot convert {_describe(value)} to a tensor: it must hold numbers or bools."
+        )
+    found = as_dtype(array.dtype)
+    if dtype is None:
+        dtype = found
+        if from_python and found.is_floating:
+            dtype = dtypes.float32
+        elif from_python and found is dtypes.int64:
+            fits = not array.size or (array.min() >= -(2**31) and array.max() < 2**31)
+            dtype = dtypes.int32 if fits else dtypes.int64
+    if array.size and dtype is not found and not dtype.is_floating and not found.is_bool:
+        if from_python:
+            lossy = found.is_floating or dtype.is_bool
+        else:
+            lossy = not truncate and not np.array_equal(
+                context.quietly(array.astype, dtype._numpy), array
+            )
+        if lossy and (found.is_floating or dtype.is_bool):
+            raise TypeError(
+                f"Cannot convert {_describe(value)} to {dtype.name} without changing it. "
+                "Use cast on one of the operands."
+            )
+        if dtype.is_integer:
+            return _to_integers(array, dtype, value)
+    converted: Array = context.quietly(array.astype, dtype._numpy, copy=False)
+    return converted
+
+
+def as_tensor(value: TensorLike, hint: DType | None = None, truncate: bool = False) -> Tensor:
+    """An op's input. Tensors keep their dtype; anything else takes `hint`, if there is one."""
+    kind = type(value)
+    if kind is Tensor:
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, Operand):
+        return value._read()
+    if hint is not None and hint.is_floating and (kind is float or kind is int):
+        array = context.quietly(np.array, float(value), hint._numpy)
+        return Tensor(array, (), hint, (context.chosen or executor()).backend)
+    from_python = kind in _PYTHON_TYPES
+    if isinstance(value, _SEQUENCES):
+        kinds = set(map(type, _leaves(value)))
+        if any(issubclass(item, Operand) for item in kinds):
+            from cutape._ops.joining import stack  # which is built on this module
+
+            return stack(as_tensors(value, hint))
+        from_python = not any(issubclass(item, (np.ndarray, np.floating)) for item in kinds)
+    elif hasattr(value, "__tf_tensor__"):
+        return as_tensor(value.__tf_tensor__(dtype=hint), hint)
+    array = _to_array(value, hint, from_python, truncate)
+    return executor().from_numpy(array, as_dtype(array.dtype), copy=not from_python)
+
+
+def _dtype_of_tensor_in(values: Sequence[Any]) -> DType | None:
+    for value in values:
+        if isinstance(value, Operand):
+            return value.dtype
+    nested = (leaf for value in values if isinstance(value, _SEQUENCES) for leaf in _leaves(value))
+    return next((leaf.dtype for leaf in nested if isinstance(leaf, Operand)), None)
+
+
+def as_tensors(values: Sequence[TensorLike], hint: DType | None = None) -> list[Tensor]:
+    """Inputs that must share a dtype. A tensor among them decides it, or else an array."""
+    dtype = _dtype_of_tensor_in(values)
+    if dtype is None:
+        dtype = hint
+    if dtype is None and values:
+        arrays = [x for x in values if isinstance(x, (np.ndarray, np.generic))]
+        candidates = [as_dtype(x.dtype) for x in arrays[:1]] or [
+            as_dtype(_to_array(x, None, True, False).dtype) for x in values
+        ]
+        dtype = max(candidates, key=lambda item: (item.is_floating, item.size))
+    return [as_tensor(value, dtype) for value in values]
+
+
+def convert_to_tensor(
+    value: TensorLike,
+    dtype: DTypeLike = None,
+    dtype_hint: DTypeLike = None,
+    name: str | None = None,
+) -> Tensor:
+    """Return `value` as a tensor. Arrays are copied, and a variable gives a snapshot."""
+    from cutape._ops.views import identity  # which is built on this module
+
+    if dtype is None and dtype_hint is not None:
+        try:
+            return convert_to_tensor(value, dtype_hint)
+        except (TypeError, ValueError):
+            pass
+    wanted = None if dtype is None else as_dtype(dtype)
+    tensor = as_tensor(value, wanted, truncate=True)
+    if wanted is not None and tensor.dtype is not wanted:
+        raise ValueError(
+            f"convert_to_tensor: asked for {wanted.name}, but the tensor is {tensor.dtype.name}. "
+            "Use cast to change a dtype."
+        )
+    return identity(tensor) if isinstance(value, Operand) and value is not tensor else tensor
+
+
+def constant(
+    value: TensorLike, dtype: DTypeLike = None, shape: Any = None, name: str | None = None
+) -> Tensor:
+    """Return a tensor with this value, reshaped to `shape` or, if it is one number, filling it."""
+    from cutape._ops.constructors import fill  # which is built on this module
+    from cutape._ops.views import reshape
+
+    if isinstance(value, Operand) and dtype is not None and value.dtype != dtype:
+        raise TypeError(f"constant: asked for {as_dtype(dtype).name}, but got {value.dtype.name}.")
+    tensor = convert_to_tensor(value, dtype)
+    if shape is None:
+        return tensor
+    shape, size = as_shape("constant", shape), math.prod(tensor._shape)
+    if size == math.prod(shape):
+        return reshape(tensor, shape)
+    if size == 1:
+        return fill(shape, reshape(tensor, ()))
+    raise TypeError(f"constant: {size} values cannot take the shape {shape}.")
+
+
+def is_tensor(x: Any) -> bool:
+    """Whether this is a tensor or a variable."""
+    return isinstance(x, Operand)

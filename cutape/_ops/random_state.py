@@ -1,0 +1,96 @@
+"""Where random bits come from: Philox, keyed by a variable that counts the draws.
+
+The stream is the same on every device, and a compiled step advances it like any other variable.
+"""
+
+from __future__ import annotations
+
+import operator
+import secrets
+import threading
+from typing import Any
+
+import numpy as np
+
+from cutape._core import dtypes
+from cutape._core.dispatch import apply, init_scope
+from cutape._core.primitive import Family, Primitive
+from cutape._core.tensor import Tensor
+from cutape._ops.variable import Variable
+
+
+def _numpy_bits(state: Any, words: int) -> Any:
+    key = state.astype(np.uint64)
+    counter = np.array([0, 0, key[2], 0], np.uint64)
+    generator = np.random.Philox(counter=counter, key=key[:2])
+    return generator.random_raw((words + 1) // 2).view(np.uint32)[:words]
+
+
+_random_bits = Primitive(
+    "random_bits",
+    Family.OPAQUE,
+    "state",
+    lambda state, words: ((words,), dtypes.uint32),
+    _numpy_bits,
+    params="words",
+)
+
+
+def random_bits(state: Tensor, words: int) -> Tensor:
+    """uint32 words from a state of three int64s: two of key, and the number of the draw."""
+    return apply(_random_bits, (state,), (words,))
+
+
+def initial_state(first: int, second: int) -> Any:
+    return np.array([first % 2**64, second % 2**64, 0], np.uint64).view(np.int64)
+
+
+class RandomState(Variable):
+    """A variable that hands out one state after another."""
+
+    def __init__(self, first: int, second: int) -> None:
+        with init_scope():
+            super().__init__(initial_state(first, second), trainable=False, name="random_state")
+
+    def draw(self) -> Tensor:
+        with _lock:  # two threads must never get the same state
+            state = self._read()
+            self.assign_add(_NEXT_DRAW)
+        return state
+
+
+_NEXT_DRAW = np.array([0, 0, 1], np.int64)
+_lock = threading.RLock()
+_global_seed: int | None = None
+_streams: dict[int | None, RandomState] = {}  # by an op's own `seed` argument
+
+
+def as_seed(op: str, seed: Any) -> int:
+    try:
+        return operator.index(seed)
+    except TypeError:
+        raise TypeError(f"{op}: the seed must be an integer, but got {seed!r}.") from None
+
+
+def _key(op_seed: int | None) -> tuple[int, int]:
+    if _global_seed is None and op_seed is None:
+        return secrets.randbits(64), secrets.randbits(64)
+    return _global_seed or 0, 0 if op_seed is None else 2 * op_seed + 1
+
+
+def stream(op: str, seed: Any = None) -> RandomState:
+    """The state for an op with this `seed` argument. Each seed has a sequence of its own."""
+    op_seed = None if seed is None else as_seed(op, seed)
+    with _lock:
+        if op_seed not in _streams:
+            _streams[op_seed] = RandomState(*_key(op_seed))
+        return _streams[op_seed]
+
+
+def set_seed(seed: int | None) -> None:
+    """Restart every random sequence from a seed, or with None from the system's entropy."""
+    global _global_seed
+    with _lock:
+        _global_seed = None if seed is None else as_seed("set_seed", seed)
+        for op_seed, state in _streams.items():
+            state.assign(initial_state(*_key(op_seed)))

@@ -1,0 +1,149 @@
+"""Variables: the only values that change."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cutape._core.dispatch import context, executor, using
+from cutape._core.dtypes import DTypeLike, as_dtype
+from cutape._core.executor import Array
+from cutape._core.shapes import TensorShape
+from cutape._core.tensor import Cell, Tensor, TensorLike, next_id
+from cutape._ops.convert import as_tensor, convert_to_tensor
+from cutape._ops.elementwise import add, subtract
+from cutape._ops.views import identity
+
+
+class _Scope(threading.local):
+    prefix = ""
+
+
+_scope = _Scope()
+
+
+@contextlib.contextmanager
+def name_scope(name: str) -> Iterator[str]:
+    """Put ``name/`` before the names of the variables made in this block."""
+    if not isinstance(name, str):
+        raise ValueError(f"name_scope: the name must be a string, but got {name!r}.")
+    outer = _scope.prefix
+    _scope.prefix = name if name.endswith("/") or not name else f"{outer}{name}/"
+    try:
+        yield _scope.prefix
+    finally:
+        _scope.prefix = outer
+
+
+class Variable(Cell):
+    """A tensor that `assign` can replace. Its shape, dtype and device are fixed.
+
+    Tapes watch trainable variables by themselves. Reading one gives a snapshot.
+    """
+
+    __slots__ = ("__dict__", "_name", "_trainable")
+
+    def __init__(
+        self,
+        initial_value: TensorLike,
+        trainable: bool | None = None,
+        *,
+        name: str | None = None,
+        dtype: DTypeLike = None,
+        shape: Any = None,
+    ) -> None:
+        with using(recorders=()):
+            start = convert_to_tensor(
+                initial_value() if callable(initial_value) else initial_value, dtype
+            )
+            self._value = executor().initial_value(start)
+        if shape is not None and TensorShape(shape) != start._shape:
+            raise ValueError(
+                f"Variable: shape={shape} is not the initial value's, {start._shape}. "
+                "A variable's shape is fixed and fully known."
+            )
+        self._id, self._shape, self.dtype = next_id(), start._shape, as_dtype(start.dtype)
+        self._home, self._exposed = None, True
+        self._name = f"{_scope.prefix}{name or 'Variable'}:0"
+        self._trainable = trainable is None or bool(trainable)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @property
+    def device(self) -> str:
+        return self._value.device
+
+    def _read(self) -> Tensor:
+        value = (context.chosen or executor()).read(self)
+        for recorder in context.recorders:
+            recorder._record_read(self, value)
+        return value
+
+    def _host(self) -> Array:
+        if self._concrete():
+            return self._value._host()
+        return executor().read(self)._host()
+
+    def _concrete(self) -> bool:
+        return context.chosen is None or context.chosen is context.chosen.backend
+
+    def read_value(self) -> Tensor:
+        """Return the present value as a tensor, which later assignments do not change."""
+        return identity(self)
+
+    value = read_value
+
+    def _update(
+        self, op: str, value: TensorLike, combine: Callable[..., Tensor] | None = None
+    ) -> Variable:
+        with using(recorders=()):
+            new = as_tensor(value, self.dtype)
+            if new._shape != self._shape or new.dtype is not self.dtype:
+                raise ValueError(
+                    f"{op}: the variable {self.name} is {self.dtype.name} of shape {self._shape}, "
+                    f"but the value is {new.dtype.name} of shape {new._shape}."
+                )
+            executor().write(self, combine(self._read(), new) if combine else new)
+        return self
+
+    def assign(self, value: TensorLike, name: str | None = None) -> Variable:
+        """Replace the value by one of the same shape and dtype. Tapes do not record this."""
+        return self._update("assign", value)
+
+    def assign_add(self, delta: TensorLike, name: str | None = None) -> Variable:
+        """Add `delta` to the value."""
+        return self._update("assign_add", delta, add)
+
+    def assign_sub(self, delta: TensorLike, name: str | None = None) -> Variable:
+        """Subtract `delta` from the value."""
+        return self._update("assign_sub", delta, subtract)
+
+    def _refuse_in_place(self, other: TensorLike) -> Any:
+        raise RuntimeError(
+            f"`+=` and the like would replace the variable {self.name} by a tensor. To change it, "
+            "use assign, assign_add or assign_sub. For a new tensor, write `x = x + y`."
+        )
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refuse_in_place
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Variable:
+        twin = type(self).__new__(type(self))
+        with using(self._value._owner) if self._concrete() else contextlib.nullcontext():
+            Variable.__init__(twin, self, self._trainable)
+        twin._name = self._name
+        vars(twin).update(vars(self))
+        return twin
+
+    def __repr__(self) -> str:
+        return (
+            f"<tf.Variable '{self.name}' shape={self._shape} dtype={self.dtype.name}, "
+            f"numpy={self._shown(repr)}>"
+        )

@@ -1,0 +1,1 @@
+"""The exceptions and warnings that cutape raises."""
