@@ -1,1 +1,21 @@
 """The exceptions and warnings that cutape raises."""
+
+from cutape._backends.placement import GpuUnavailableWarning
+from cutape._core.errors import (
+    DataLossError,
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    OutOfRangeError,
+    ResourceExhaustedError,
+)
+
+__all__ = [
+    "DataLossError",
+    "GpuUnavailableWarning",
+    "InvalidArgumentError",
+    "NotFoundError",
+    "OpError",
+    "OutOfRangeError",
+    "ResourceExhaustedError",
+]

@@ -7,3 +7,11 @@ from cutape._backends.placement import (
     set_visible_devices,
 )
 from cutape.config import experimental
+
+__all__ = [
+    "PhysicalDevice",
+    "experimental",
+    "get_visible_devices",
+    "list_physical_devices",
+    "set_visible_devices",
+]
