@@ -158,5 +158,7 @@ def test_every_primitive_has_a_row():
     with using(Watchful("CPU", 0)):
         for op in OPS:
             for dtype in op.dtypes:
-                value_and_gradient(op)(*tensors(op.sample(tf.as_dtype(dtype).as_numpy_dtype)))
+                inputs = tensors(op.sample(tf.as_dtype(dtype).as_numpy_dtype))
+                op.function(*inputs)
+                value_and_gradient(op)(*inputs)
     assert set(PRIMITIVES) - seen == set()
