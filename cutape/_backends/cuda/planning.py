@@ -176,7 +176,9 @@ def _form_teams(
             )
             if members <= (1024 if per_member == chunks or inputs == 1 else 512):
                 teams = max(tuning.resident_threads // members, 1)
-                while teams * members > 32 and outputs < 2 * device.multiprocessors * teams:
+                while (
+                    teams > max(32 // members, 1) and outputs < 2 * device.multiprocessors * teams
+                ):
                     teams //= 2
                 return _Teams(members, teams, per_member, True, max(256, members))
         return _Teams(1024, 1, chunks, False, 1024)

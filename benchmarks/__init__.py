@@ -1,0 +1,1 @@
+"""Measurements of cutape beside other engines."""
