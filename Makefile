@@ -28,7 +28,7 @@ lint:
 	$(BIN)/ruff check
 	@$(BIN)/clang-format --dry-run --Werror $(SIMULATOR_SOURCES)
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 format:
 	@$(SET_UP) lint
