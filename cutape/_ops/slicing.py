@@ -72,6 +72,15 @@ def narrow(x: Tensor, axis: int, start: int, size: int) -> Tensor:
     return window(x, tuple(sizes), tuple(starts))
 
 
+def flip(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """A `window` that runs backward along some axes."""
+    steps = tuple([-1 if axis in axes and size else 1 for axis, size in enumerate(x._shape)])
+    starts = tuple(
+        [size - 1 if step < 0 else 0 for size, step in zip(x._shape, steps, strict=True)]
+    )
+    return window(x, x._shape, starts, steps)
+
+
 def unslice(x: Tensor, shape: Shape, starts: Shape, steps: Shape | None = None) -> Tensor:
     """Zeros of `shape`, with `x` in the place that `window` would take it from."""
     return apply(_unslice, (x,), (shape, starts, steps or (1,) * len(shape)))

@@ -8,9 +8,10 @@ waits for the device, so the same code serves eager ops and recorded graphs.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from cutape._backends.cuda import copies, cublas, launch
+from cutape._backends.cuda import copies, cublas, gathering, launch, patches, scans, sorting
 from cutape._backends.cuda.arrays import DeviceArray
 from cutape._backends.cuda.launch import Launch, Queue
 from cutape._backends.cuda.planning import ceil_div
@@ -58,4 +59,14 @@ KERNELS: dict[str, Callable[..., None]] = {
     "concat": _concat,
     "unslice": _unslice,
     "random_bits": _random_bits,
+    "gather": gathering.gather,
+    "scatter_add": partial(gathering.scatter, "Sum"),
+    "scatter_max": partial(gathering.scatter, "Max"),
+    "scatter_min": partial(gathering.scatter, "Min"),
+    "argsort": sorting.argsort,
+    "cumsum": lambda queue, out, x, axis: scans.scan("Sum", queue, out, x, None, axis),
+    "cumprod": lambda queue, out, x, axis: scans.scan("Prod", queue, out, x, None, axis),
+    "recurrence": partial(scans.scan, "Sum"),
+    "patches": patches.patches,
+    "overlap_add": patches.overlap_add,
 }
