@@ -28,6 +28,7 @@ from cutape._core.dtypes import bool_ as bool
 from cutape._core.shapes import TensorShape
 from cutape._core.tensor import Tensor
 from cutape._module import Module
+from cutape._ops.arranging import ensure_shape, meshgrid, pad, repeat, reverse, roll, tile
 from cutape._ops.constructors import arange as range
 from cutape._ops.constructors import fill, one_hot, ones, ones_like, zeros, zeros_like
 from cutape._ops.convert import constant, convert_to_tensor, is_tensor
@@ -64,6 +65,15 @@ from cutape._ops.elementwise import (
     tanh,
 )
 from cutape._ops.elementwise import select as where
+from cutape._ops.gathering import (
+    IndexedSlices,
+    gather,
+    gather_nd,
+    scatter_nd,
+    tensor_scatter_nd_add,
+    tensor_scatter_nd_sub,
+    tensor_scatter_nd_update,
+)
 from cutape._ops.joining import concat, split, stack, unstack
 from cutape._ops.products import matmul
 from cutape._ops.reductions import (
@@ -96,6 +106,7 @@ newaxis = None
 __all__ = [
     "DType",
     "GradientTape",
+    "IndexedSlices",
     "Module",
     "Tensor",
     "TensorShape",
@@ -118,6 +129,7 @@ __all__ = [
     "cos",
     "device",
     "divide",
+    "ensure_shape",
     "equal",
     "errors",
     "exp",
@@ -127,6 +139,8 @@ __all__ = [
     "float32",
     "float64",
     "floor",
+    "gather",
+    "gather_nd",
     "greater",
     "greater_equal",
     "identity",
@@ -145,6 +159,7 @@ __all__ = [
     "math",
     "matmul",
     "maximum",
+    "meshgrid",
     "minimum",
     "multiply",
     "name_scope",
@@ -156,6 +171,7 @@ __all__ = [
     "one_hot",
     "ones",
     "ones_like",
+    "pad",
     "pow",
     "random",
     "range",
@@ -166,8 +182,12 @@ __all__ = [
     "reduce_mean",
     "reduce_min",
     "reduce_sum",
+    "repeat",
     "reshape",
+    "reverse",
+    "roll",
     "round",
+    "scatter_nd",
     "shape",
     "sigmoid",
     "sign",
@@ -181,6 +201,10 @@ __all__ = [
     "stop_gradient",
     "subtract",
     "tanh",
+    "tensor_scatter_nd_add",
+    "tensor_scatter_nd_sub",
+    "tensor_scatter_nd_update",
+    "tile",
     "transpose",
     "uint8",
     "uint16",
