@@ -1,0 +1,33 @@
+"""Layers, losses, metrics and optimizers for your own training loops, as in Keras 3."""
+
+from cutape.keras import (
+    activations,
+    initializers,
+    layers,
+    mixed_precision,
+    models,
+    optimizers,
+    regularizers,
+    utils,
+)
+from cutape.keras._layer import Layer
+from cutape.keras._models import Model, Sequential
+from cutape.keras._symbolic import Input, KerasTensor
+from cutape.keras._variable import Variable
+
+__all__ = [
+    "Input",
+    "KerasTensor",
+    "Layer",
+    "Model",
+    "Sequential",
+    "Variable",
+    "activations",
+    "initializers",
+    "layers",
+    "mixed_precision",
+    "models",
+    "optimizers",
+    "regularizers",
+    "utils",
+]

@@ -1,0 +1,114 @@
+"""The graph of a functional model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import cutape as tf
+from cutape._core import nest
+from cutape.keras._layer import Layer
+from cutape.keras._symbolic import Call, KerasTensor, placeholders_in
+from cutape.keras._tags import masks, with_mask
+
+
+def fitted(model: str, placeholder: KerasTensor, value: Any) -> Any:
+    """The value with the placeholder's dtype, and with or without a last axis of size 1."""
+    shape = placeholder.shape
+    if tf.is_tensor(value):
+        x = value
+    else:
+        x = tf.constant(np.asarray(value).astype(tf.as_dtype(placeholder.dtype).as_numpy_dtype))
+    if x.ndim == len(shape) - 1 and shape[-1] == 1:
+        x = tf.expand_dims(x, -1)
+    elif x.ndim == len(shape) + 1 and x.shape[-1] == 1:
+        x = tf.squeeze(x, -1)
+    if not x.shape[1:].is_compatible_with(shape[1:]):
+        raise ValueError(
+            f"{model}: the input {placeholder.name} has shape {shape}, but got shape {x.shape}."
+        )
+    return with_mask(tf.cast(x, placeholder.dtype), masks.of(value))
+
+
+class Graph:
+    """The calls that lead from a functional model's inputs to its outputs."""
+
+    def __init__(self, inputs: Any, outputs: Any) -> None:
+        for x in nest.flatten((inputs, outputs)):
+            if not isinstance(x, KerasTensor):
+                raise ValueError(
+                    f"Model: inputs and outputs must come from keras.Input, but one is {x!r}."
+                )
+        self.inputs, self.outputs = inputs, outputs
+        self.calls = self._in_order()
+        layers = [call.operation for call in self.calls if isinstance(call.operation, Layer)]
+        self.layers = list({id(layer): layer for layer in layers}.values())
+        names = [layer.name for layer in self.layers]
+        if repeated := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"Model: layers need different names, but {repeated} are repeated.")
+
+    def _feeding(self, structure: Any) -> list[Call]:
+        """The calls that made these placeholders."""
+        given, calls = set(map(id, nest.flatten(self.inputs))), []
+        for x in placeholders_in(structure):
+            if id(x) not in given:
+                if x._source is None:
+                    raise ValueError(f"Model: the outputs need {x!r}, which is not in `inputs`.")
+                calls.append(x._source[0])
+        return calls
+
+    def _in_order(self) -> list[Call]:
+        """Farthest from the outputs first, which is the order of Keras's layers and weights."""
+        found: dict[int, Call] = {}
+        finished: list[Call] = []
+        stack = [(call, False) for call in self._feeding(self.outputs)[::-1]]
+        while stack:
+            call, is_finished = stack.pop()
+            if is_finished:
+                finished.append(call)
+            elif id(call) not in found:
+                found[id(call)] = call
+                stack += [(call, True), *[(c, False) for c in self._feeding(call[1:])[::-1]]]
+        distance = dict.fromkeys(found, 0)
+        for call in reversed(finished):
+            for earlier in self._feeding(call[1:]):
+                distance[id(earlier)] = max(distance[id(earlier)], distance[id(call)] + 1)
+        return sorted(found.values(), key=lambda call: -distance[id(call)])
+
+    def _matched(self, model: str, inputs: Any) -> list[Any]:
+        placeholders = nest.flatten(self.inputs)
+        if isinstance(inputs, Mapping):
+            by_key = isinstance(self.inputs, Mapping)
+            keys = sorted(self.inputs) if by_key else [x.name for x in placeholders]
+            if missing := [key for key in keys if key not in inputs]:
+                raise ValueError(f"{model}: the inputs {list(inputs)} lack {missing}.")
+            inputs = [inputs[key] for key in keys]
+        values = nest.flatten(inputs)
+        if len(values) != len(placeholders):
+            raise ValueError(f"{model} has {len(placeholders)} inputs, but got {len(values)}.")
+        return values
+
+    def run(self, model: str, inputs: Any, mask: Any) -> Any:
+        values = self._matched(model, inputs)
+        given_masks = [None] * len(values) if mask is None else self._matched(model, mask)
+        given = {
+            id(x): with_mask(fitted(model, x, value), its_mask)
+            for x, value, its_mask in zip(
+                nest.flatten(self.inputs), values, given_masks, strict=True
+            )
+        }
+        results: dict[int, list[Any]] = {}
+
+        def value_of(x: Any) -> Any:
+            if not isinstance(x, KerasTensor):
+                return x
+            if id(x) in given or x._source is None:
+                return given[id(x)]
+            return results[id(x._source[0])][x._source[1]]
+
+        for call in self.calls:
+            args, kwargs = nest.map_structure(value_of, call[1:])
+            results[id(call)] = nest.flatten(call.operation(*args, **kwargs))
+        return nest.map_structure(value_of, self.outputs)

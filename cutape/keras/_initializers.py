@@ -1,0 +1,199 @@
+"""Starting values for weights. They are drawn on the host, so every device gets the same bits."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import cutape as tf
+from cutape._core.dtypes import DTypeLike
+from cutape._core.executor import Array
+from cutape._core.shapes import Shape, as_shape
+from cutape._core.tensor import Tensor, TensorLike
+from cutape.keras._names import by_class_name, look_up
+
+_TRUNCATED_STDDEV = 0.8796256610342398  # of a unit normal that is cut at -2 and 2
+
+
+class Initializer:
+    """A base class. A subclass returns a tensor from ``__call__(shape, dtype=None)``."""
+
+    def __call__(self, shape: Any, dtype: DTypeLike = None) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(shape, dtype).")
+
+
+class Constant(Initializer):
+    """One value, or an array that broadcasts to the shape."""
+
+    def __init__(self, value: TensorLike = 0.0) -> None:
+        self.value = value
+
+    def __call__(self, shape: Any, dtype: DTypeLike = None) -> Tensor:
+        return tf.broadcast_to(tf.cast(self.value, dtype or tf.float32), shape)
+
+
+class Zeros(Constant):
+    """All zeros."""
+
+    def __init__(self) -> None:
+        super().__init__(0)
+
+
+class Ones(Constant):
+    """All ones."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+
+class _Random(Initializer):
+    """With a seed, every call gives the same values. Without, each draws on the global stream."""
+
+    seed: int | None
+
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> Array:
+        raise NotImplementedError
+
+    def __call__(self, shape: Any, dtype: DTypeLike = None) -> Tensor:
+        name, kind = type(self).__name__, tf.as_dtype(dtype or tf.float32)
+        if not kind.is_floating:
+            raise ValueError(f"{name}: dtype must be a float, not {kind.name}.")
+        if self.seed is None:
+            with tf.init_scope():
+                entropy = tf.random.uniform([4]).numpy().view(np.uint32)
+        else:
+            entropy = self.seed % 2**64
+        return tf.constant(self._draw(np.random.default_rng(entropy), as_shape(name, shape)), kind)
+
+
+def _truncated_normal(rng: np.random.Generator, shape: Shape) -> Array:
+    values = rng.standard_normal(math.prod(shape))
+    redraw = np.flatnonzero(np.abs(values) > 2)
+    while redraw.size:
+        values[redraw] = rng.standard_normal(redraw.size)
+        redraw = redraw[np.abs(values[redraw]) > 2]
+    return values.reshape(shape)
+
+
+class RandomNormal(_Random):
+    """A normal distribution."""
+
+    def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: int | None = None) -> None:
+        self.mean, self.stddev, self.seed = mean, stddev, seed
+
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> Array:
+        return rng.normal(self.mean, self.stddev, shape)
+
+
+class TruncatedNormal(RandomNormal):
+    """A normal distribution, with values beyond two standard deviations drawn again."""
+
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> Array:
+        return float(self.mean) + float(self.stddev) * _truncated_normal(rng, shape)
+
+
+class RandomUniform(_Random):
+    """A uniform distribution."""
+
+    def __init__(
+        self, minval: float = -0.05, maxval: float = 0.05, seed: int | None = None
+    ) -> None:
+        self.minval, self.maxval, self.seed = minval, maxval, seed
+
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> Array:
+        return rng.uniform(self.minval, self.maxval, shape)
+
+
+class VarianceScaling(_Random):
+    """Values of variance `scale` over a kernel's number of inputs, of outputs, or their mean."""
+
+    def __init__(
+        self,
+        scale: float = 1.0,
+        mode: str = "fan_in",
+        distribution: str = "truncated_normal",
+        seed: int | None = None,
+    ) -> None:
+        modes = ("fan_in", "fan_out", "fan_avg")
+        distributions = ("truncated_normal", "normal", "untruncated_normal", "uniform")
+        if scale <= 0 or mode not in modes or distribution not in distributions:
+            raise ValueError(
+                f"VarianceScaling: scale must be positive, mode one of {modes} and distribution "
+                f"one of {distributions}, but got {scale}, {mode!r} and {distribution!r}."
+            )
+        self.scale, self.mode, self.distribution, self.seed = scale, mode, distribution, seed
+
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> Array:
+        *window, inputs, outputs = shape if len(shape) > 1 else (math.prod(shape),) * 2
+        fans = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}
+        stddev = math.sqrt(self.scale / max(1, fans[self.mode] * math.prod(window)))
+        if self.distribution == "uniform":
+            return rng.uniform(-math.sqrt(3) * stddev, math.sqrt(3) * stddev, shape)
+        if self.distribution == "untruncated_normal":
+            return rng.normal(0, stddev, shape)
+        return stddev / _TRUNCATED_STDDEV * _truncated_normal(rng, shape)
+
+
+class _Preset(VarianceScaling):
+    _settings: tuple[float, str, str]
+
+    def __init__(self, seed: int | None = None) -> None:
+        super().__init__(*self._settings, seed)
+
+
+class GlorotUniform(_Preset):
+    """Uniform, with variance ``2 / (fan_in + fan_out)``."""
+
+    _settings = 1.0, "fan_avg", "uniform"
+
+
+class GlorotNormal(_Preset):
+    """Truncated normal, with variance ``2 / (fan_in + fan_out)``."""
+
+    _settings = 1.0, "fan_avg", "truncated_normal"
+
+
+class HeUniform(_Preset):
+    """Uniform, with variance ``2 / fan_in``."""
+
+    _settings = 2.0, "fan_in", "uniform"
+
+
+class HeNormal(_Preset):
+    """Truncated normal, with variance ``2 / fan_in``."""
+
+    _settings = 2.0, "fan_in", "truncated_normal"
+
+
+class LecunNormal(_Preset):
+    """Truncated normal, with variance ``1 / fan_in``."""
+
+    _settings = 1.0, "fan_in", "truncated_normal"
+
+
+class Orthogonal(_Random):
+    """A random orthogonal matrix times `gain`. All axes but the last count as its rows."""
+
+    def __init__(self, gain: float = 1.0, seed: int | None = None) -> None:
+        self.gain, self.seed = gain, seed
+
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> Array:
+        if len(shape) < 2:
+            raise ValueError(f"Orthogonal: the shape needs at least two axes, but is {shape}.")
+        rows, columns = math.prod(shape[:-1]), shape[-1]
+        q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+        q *= self.gain * np.sign(np.diag(r))  # or LAPACK's choice of signs would bias the draw
+        return (q.T if rows < columns else q).reshape(shape)
+
+
+_KNOWN = by_class_name(
+    *(Constant, Zeros, Ones, RandomNormal, TruncatedNormal, RandomUniform, VarianceScaling),
+    *(GlorotUniform, GlorotNormal, HeUniform, HeNormal, LecunNormal, Orthogonal),
+) | {"normal": RandomNormal, "uniform": RandomUniform, "zero": Zeros, "one": Ones}
+
+
+def get(identifier: Any) -> Any:
+    """Return the initializer that a name such as ``"he_normal"``, or a class, stands for."""
+    return None if identifier is None else look_up("initializer", identifier, _KNOWN)

@@ -1,0 +1,89 @@
+"""Layers that multiply by a kernel and add a bias."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cutape as tf
+from cutape._core.shapes import Shape
+from cutape._core.tensor import Tensor
+from cutape.keras import _activations, _initializers, _regularizers
+from cutape.keras._layer import Layer
+from cutape.keras._layers.checks import check_shape, last_size, positive
+from cutape.keras._variable import Variable
+
+
+class WeightSpec:
+    """How to make one weight, checked when the layer is made and used when it is built."""
+
+    def __init__(self, initializer: Any, regularizer: Any = None, constraint: Any = None) -> None:
+        self.initializer = _initializers.get(initializer)
+        self.regularizer, self.constraint = _regularizers.get(regularizer), constraint
+
+    def add_to(self, layer: Layer, name: str, shape: Shape, autocast: bool = True) -> Variable:
+        return layer.add_weight(shape, name=name, autocast=autocast, **vars(self))
+
+
+class Projection(Layer):
+    """What dense and convolution layers share."""
+
+    def __init__(
+        self,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        activity_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(activity_regularizer=activity_regularizer, **kwargs)
+        self.activation, self.use_bias = _activations.get(activation), use_bias
+        self._kernel_spec = WeightSpec(kernel_initializer, kernel_regularizer, kernel_constraint)
+        self._bias_spec = WeightSpec(bias_initializer, bias_regularizer, bias_constraint)
+
+    def _add_weights(self, kernel_shape: Shape, bias_shape: Shape) -> None:
+        self.kernel = self._kernel_spec.add_to(self, "kernel", kernel_shape)
+        self.bias = self._bias_spec.add_to(self, "bias", bias_shape) if self.use_bias else None
+
+    def _project(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def call(self, inputs: Any) -> Tensor:
+        y = self._project(tf.cast(inputs, self.compute_dtype))
+        return self.activation(y if self.bias is None else y + self.bias)
+
+
+class Dense(Projection):
+    """``activation(inputs @ kernel + bias)``, along the last axis."""
+
+    supports_masking = True
+
+    def __init__(
+        self,
+        units: int,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            *(activation, use_bias, kernel_initializer, bias_initializer),
+            *(kernel_regularizer, bias_regularizer),
+            **kwargs,
+        )
+        self.units = positive(self, "units", units)
+
+    def build(self, input_shape: Any) -> None:
+        self._add_weights((last_size(self, input_shape), self.units), (self.units,))
+
+    def _project(self, x: Tensor) -> Tensor:
+        if x.ndim < 2 or x._shape[-1] != self.kernel._shape[0]:
+            check_shape(self, x, (None,) * max(x.ndim - 1, 1) + self.kernel._shape[:1])
+        return tf.matmul(x, self.kernel)

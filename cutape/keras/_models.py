@@ -1,0 +1,170 @@
+"""Layers made of layers: subclassed, functional and sequential models."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+from cutape.keras._graph import Graph, fitted
+from cutape.keras._layer import Layer
+from cutape.keras._summary import summary_lines
+from cutape.keras._symbolic import Input, KerasTensor, placeholders_in
+from cutape.keras._tags import with_mask
+
+
+class Model(Layer):
+    """A layer that holds others. Subclass it, or wire it with ``Model(inputs, outputs)``."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return super().__new__(Functional if cls is Model and _is_wiring(args, kwargs) else cls)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if _is_wiring(args, kwargs):  # from a subclass
+            self._wire(*args, **kwargs)
+        else:
+            super().__init__(*args, **kwargs)
+
+    def _wire(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
+        Layer.__init__(self, name=name, **kwargs)
+        self._graph = Graph(inputs, outputs)
+        self._layers = self._graph.layers
+        self._placeholders.append((inputs, outputs))
+        self._converts_inputs, self.built = False, True
+        if not self._trainable:
+            self.trainable = False
+
+    def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+        if "_graph" not in vars(self):
+            return super().call(inputs)
+        return self._graph.run(self.name, inputs, mask)
+
+    @property
+    def inputs(self) -> list[KerasTensor]:
+        """The model's `Input` placeholders."""
+        return placeholders_in(self.input)
+
+    @property
+    def outputs(self) -> list[KerasTensor]:
+        """The placeholders for its results."""
+        return placeholders_in(self.output)
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers directly inside this model."""
+        return list({id(x): x for _, x in self._named_members() if isinstance(x, Layer)}.values())
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        """Return the layer with this name, or at this position in `layers`."""
+        if (name is None) == (index is None):
+            raise ValueError("get_layer: pass either a name or an index.")
+        layers = self.layers
+        if index is not None and -len(layers) <= index < len(layers):
+            return layers[index]
+        for layer in layers:
+            if layer.name == name:
+                return layer
+        raise ValueError(
+            f"get_layer: {self.name} has no layer {index if name is None else name!r}. "
+            f"Its layers are {[layer.name for layer in layers]}."
+        )
+
+    def summary(
+        self, *, print_fn: Callable[[str], Any] | None = None, expand_nested: bool = False
+    ) -> None:
+        """Print each layer's output shape and number of parameters."""
+        (print_fn or print)("\n".join(summary_lines(self, expand_nested)))
+
+    def save_weights(self, filepath: str | os.PathLike[str]) -> None:
+        """Write the weights to a safetensors file."""
+        from cutape._checkpoint.weights import save_weights
+
+        save_weights(self, filepath)
+
+    def load_weights(self, filepath: str | os.PathLike[str]) -> None:
+        """Read the weights that `save_weights` wrote for a model of the same structure."""
+        from cutape._checkpoint.weights import load_weights
+
+        load_weights(self, filepath)
+
+    def compile(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Not supported: write the loop yourself, as in docs/training.md."""
+        raise NotImplementedError(
+            "cutape has no compile, fit, evaluate or predict. Call the model, and train it with "
+            "GradientTape and optimizer.apply_gradients. docs/training.md has a loop to copy."
+        )
+
+    fit = evaluate = predict = compile
+
+
+def _is_wiring(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return bool(args) or "inputs" in kwargs or "outputs" in kwargs
+
+
+class Functional(Model):
+    """What ``Model(inputs, outputs)`` makes."""
+
+
+class Sequential(Model):
+    """Layers applied one after another. If the first is an `Input`, they are built at once."""
+
+    _converts_inputs = False
+
+    def __init__(
+        self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        self._layers: list[Layer] = []
+        self._trainable = bool(trainable)
+        for layer in layers or ():
+            self.add(layer)
+
+    def add(self, layer: Layer | KerasTensor) -> None:
+        """Append a layer."""
+        is_empty = not self._layers and not self._placeholders
+        if isinstance(layer, KerasTensor) and is_empty:
+            self._placeholders.append((layer, layer))
+            return
+        if not isinstance(layer, Layer):
+            raise ValueError(
+                f"Sequential: expected a layer, or first an Input, but got {layer!r}. "
+                "Wrap a function in layers.Lambda."
+            )
+        if any(other.name == layer.name and other is not layer for other in self._layers):
+            raise ValueError(f"Sequential: {self.name} already has a layer named {layer.name!r}.")
+        if is_empty and (shape := vars(layer).get("_declared_shape")) is not None:
+            self.add(Input(shape, dtype=layer.dtype))
+        if self._placeholders:
+            with self._entered():
+                self._placeholders[0] = self.input, layer(self.output)
+        self._layers.append(layer)
+        self.built = bool(self._placeholders)
+        if not self._trainable:
+            layer.trainable = False
+
+    @property
+    def layers(self) -> list[Layer]:
+        return list(self._layers)
+
+    def build(self, input_shape: Any = None) -> None:
+        """Build every layer for inputs of this shape, which includes the batch axis."""
+        if self._placeholders or not self._layers:
+            return
+        x = start = Input(batch_shape=input_shape, dtype=self._layers[0].dtype)
+        for layer in self._layers:
+            x = layer(x)
+        self._placeholders.append((start, x))
+
+    def _build_for(self, given: dict[str, Any], first: Any) -> None:
+        Layer.build(self)  # each layer is built as the real inputs reach it
+
+    def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+        if not self._layers:
+            raise ValueError(f"Sequential: {self.name} has no layers. Add one first.")
+        x = inputs
+        if self._placeholders and isinstance(self.input, KerasTensor):
+            x = fitted(self.name, self.input, x)
+        x = with_mask(x, mask)
+        for layer in self._layers:
+            x = layer(x)
+        return x

@@ -1,0 +1,39 @@
+"""Default names for new objects, and objects looked up by name."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from cutape._module import snake_case
+
+_counters: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+
+
+def class_name(kind: type) -> str:
+    """``Conv2DTranspose`` gives ``conv2d_transpose``."""
+    name = snake_case(kind.__name__)
+    for rank in "123":
+        name = name.replace(f"{rank}_d", f"{rank}d")
+    return name
+
+
+def unique_name(stem: str) -> str:
+    """``dense``, then ``dense_1``, and so on."""
+    number = next(_counters[stem])
+    return f"{stem}_{number}" if number else stem
+
+
+def by_class_name(*kinds: type) -> dict[str, Any]:
+    return {name: kind for kind in kinds for name in (class_name(kind), kind.__name__)}
+
+
+def look_up(what: str, identifier: Any, known: Mapping[str, Any]) -> Any:
+    """The callable that a name, a class or a callable stands for."""
+    found = known.get(identifier) if isinstance(identifier, str) else identifier
+    if not callable(found):
+        names = ", ".join(sorted(name for name in known if name.islower()))
+        raise ValueError(f"Unknown {what} {identifier!r}. Pass a callable, or one of: {names}.")
+    return found() if isinstance(found, type) else found

@@ -1,0 +1,54 @@
+"""Penalties on weights and activations, which a layer lists in `losses`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import cutape as tf
+from cutape._core.tensor import Tensor, TensorLike
+from cutape.keras._names import by_class_name, look_up
+
+
+class Regularizer:
+    """A base class. A subclass returns a scalar from ``__call__(x)``."""
+
+    def __call__(self, x: TensorLike) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(x).")
+
+
+class L1L2(Regularizer):
+    """``l1 * sum(abs(x)) + l2 * sum(x**2)``."""
+
+    def __init__(self, l1: float = 0.0, l2: float = 0.0) -> None:
+        for name, factor in (("l1", l1), ("l2", l2)):
+            if not 0 <= factor < math.inf:
+                raise ValueError(f"{name} must be finite and not negative, but got {factor}.")
+        self.l1, self.l2 = float(l1), float(l2)
+
+    def __call__(self, x: TensorLike) -> Tensor:
+        x = tf.convert_to_tensor(x)
+        x = tf.cast(x, x.dtype._wide)
+        if not self.l1:
+            return self.l2 * tf.reduce_sum(tf.square(x))
+        penalty = self.l1 * tf.reduce_sum(tf.abs(x))
+        return penalty + self.l2 * tf.reduce_sum(tf.square(x)) if self.l2 else penalty
+
+
+class L1(L1L2):
+    """``l1 * sum(abs(x))``."""
+
+    def __init__(self, l1: float = 0.01) -> None:
+        super().__init__(l1=l1)
+
+
+class L2(L1L2):
+    """``l2 * sum(x**2)``."""
+
+    def __init__(self, l2: float = 0.01) -> None:
+        super().__init__(l2=l2)
+
+
+def get(identifier: Any) -> Any:
+    """Return the regularizer that ``"l1"``, ``"l2"`` or a class stands for."""
+    return None if identifier is None else look_up("regularizer", identifier, by_class_name(L1, L2))

@@ -1,0 +1,153 @@
+"""Placeholders that record how layers are wired, and shapes found without computing anything."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import cutape as tf
+from cutape._core import nest
+from cutape._core.dispatch import executor, using
+from cutape._core.dtypes import DType, DTypeLike
+from cutape._core.executor import Executor, Params
+from cutape._core.primitive import Primitive
+from cutape._core.tensor import Cell, Tensor
+from cutape.keras._names import unique_name
+
+
+class Call(NamedTuple):
+    """A layer, or an operator, and the arguments that it was given."""
+
+    operation: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class KerasTensor:
+    """A tensor of a functional model, with a shape and a dtype but no value."""
+
+    __array_priority__ = 200
+
+    def __init__(
+        self, shape: Any, dtype: DTypeLike, name: str | None = None, source: Any = None
+    ) -> None:
+        self.shape, self.dtype = tuple(tf.TensorShape(shape)), tf.as_dtype(dtype).name
+        self.ndim, self.name = len(self.shape), name or unique_name("keras_tensor")
+        self._source: tuple[Call, int] | None = source  # the call, and which of its results
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ValueError(
+            f"{self!r} is a placeholder with no value. Pass it to a layer, and wrap other ops in "
+            "one: layers.Lambda(lambda x: tf.exp(x))(placeholder)."
+        )
+
+    __tf_tensor__ = __array__ = __bool__ = __iter__ = numpy = _refuse
+
+    def __repr__(self) -> str:
+        return f"<KerasTensor shape={self.shape}, dtype={self.dtype}, name={self.name}>"
+
+
+def _recorded(function: Callable[..., Any], order: int = 1) -> Callable[..., Any]:
+    return lambda *args: record(Call(function, args[::order], {}))
+
+
+for _name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
+    setattr(KerasTensor, f"__r{_name}__", _recorded(getattr(operator, _name), order=-1))
+    setattr(KerasTensor, f"__{_name}__", _recorded(getattr(operator, _name)))
+for _name in ("neg", "abs", "getitem", "lt", "le", "gt", "ge"):
+    setattr(KerasTensor, f"__{_name}__", _recorded(getattr(operator, _name)))
+
+
+def Input(
+    shape: Any = None,
+    batch_size: int | None = None,
+    dtype: DTypeLike = None,
+    *,
+    batch_shape: Any = None,
+    name: str | None = None,
+) -> KerasTensor:
+    """Return a model's input. `shape` leaves out the batch axis, and None is any size."""
+    if (shape is None) == (batch_shape is None) or (shape is None and batch_size is not None):
+        raise ValueError("Input: pass either shape, with an optional batch_size, or batch_shape.")
+    full = (batch_size, *tf.TensorShape(shape)) if batch_shape is None else batch_shape
+    return KerasTensor(full, dtype or "float32", name or unique_name("input_layer"))
+
+
+def placeholders_in(structure: Any) -> list[KerasTensor]:
+    return [x for x in nest.flatten(structure) if isinstance(x, KerasTensor)]
+
+
+class _ShapesOnly(Executor):
+    """Gives each op's result a shape and a dtype, and changes no variable."""
+
+    def __init__(self, unknown: int) -> None:
+        self.backend = executor().backend
+        self._unknown = unknown  # the size that stands in for None
+
+    def blank(self, shape: Any, dtype: DTypeLike) -> Tensor:
+        sizes = tuple(self._unknown if n is None else n for n in shape)
+        return Tensor(None, sizes, tf.as_dtype(dtype), self)
+
+    def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
+        shape, dtype = primitive.infer(*inputs, *params)
+        if all(x._concrete() for x in inputs):  # such as arithmetic on sizes
+            with using(self.backend):
+                return self.backend.run(primitive, inputs, params)
+        return self.blank(shape, dtype)
+
+    def to_numpy(self, data: Any) -> NoReturn:
+        raise ValueError(
+            "A layer asked for a tensor's value while it was called on placeholders, which have "
+            "none. Give the layer a compute_output_shape(input_shape) method."
+        )
+
+    def read(self, variable: Cell) -> Tensor:
+        return self.blank(variable._shape, variable.dtype)
+
+    def write(self, variable: Cell, value: Tensor) -> None:
+        pass
+
+    def initial_value(self, value: Tensor) -> Tensor:
+        if not value._concrete():
+            raise ValueError("Make a layer's variables in its __init__ or build, not in call.")
+        return self.backend.initial_value(value)
+
+    def call_host(self, callback: Any, inputs: Any, results: Any) -> list[Tensor]:
+        return [self.blank(shape, dtype) for shape, dtype in results]
+
+
+def _dry_run(run: Callable[..., Any], call: Call, unknown: int) -> Any:
+    shapes = _ShapesOnly(unknown)
+    args, kwargs = nest.map_structure(
+        lambda x: shapes.blank(x.shape, x.dtype) if isinstance(x, KerasTensor) else x,
+        (call.args, call.kwargs),
+    )
+    with using(shapes, ()):
+        return run(*args, **kwargs)
+
+
+def record(call: Call, run: Callable[..., Any] | None = None) -> Any:
+    """Placeholders for the results of a call on placeholders. `run` stands in for the call."""
+    # A size that differs between two runs is unknown. Both stand-ins survive repeated halving.
+    first, second = (_dry_run(run or call.operation, call, unknown) for unknown in (384, 768))
+    results = []
+    for index, (a, b) in enumerate(zip(nest.flatten(first), nest.flatten(second), strict=True)):
+        if tf.is_tensor(a):
+            shape = [m if m == n else None for m, n in zip(a.shape, b.shape, strict=True)]
+            a = KerasTensor(shape, a.dtype, source=(call, index))
+        results.append(a)
+    return nest.pack_sequence_as(first, results)
+
+
+def is_dry_run() -> bool:
+    return isinstance(executor(), _ShapesOnly)
+
+
+def blanks(shapes: Any, dtype: DType) -> Any:
+    """In a dry run, a tensor for each shape in a structure."""
+    if isinstance(shapes, dict):
+        return {key: blanks(shape, dtype) for key, shape in shapes.items()}
+    if any(isinstance(item, (list, tuple, dict)) for item in shapes):
+        return [blanks(shape, dtype) for shape in shapes]
+    return executor().blank(shapes, dtype)  # type: ignore[attr-defined]

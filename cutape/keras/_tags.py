@@ -1,0 +1,35 @@
+"""What Keras attaches to a tensor: its mask, and the logits that it was computed from."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import cutape as tf
+from cutape._core import nest
+from cutape._core.tensor import Tensor
+
+
+class Tags(dict[int, tuple[Any, Any]]):
+    """A value for some tensors, kept for as long as the tensor lives."""
+
+    def tagged(self, tensor: Tensor, value: Any) -> Tensor:
+        key = tensor._id
+        self[key] = value, weakref.ref(tensor, lambda _: self.pop(key, None))
+        return tensor
+
+    def of(self, tensor: Any) -> Any:
+        return self.get(tensor._id, (None,))[0] if type(tensor) is Tensor else None
+
+
+masks = Tags()
+logits_of = {"sigmoid": Tags(), "softmax": Tags()}
+
+
+def with_mask(inputs: Any, mask: Any) -> Any:
+    """The inputs, carrying a mask that the caller's own tensors do not get."""
+    if mask is None or masks.of(inputs) is mask:
+        return inputs
+    if nest.is_nested(inputs):
+        return nest.map_structure(with_mask, inputs, mask, check_types=False)
+    return masks.tagged(tf.identity(inputs), tf.cast(mask, tf.bool))

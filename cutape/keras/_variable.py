@@ -1,0 +1,91 @@
+"""The variables of layers, metrics and optimizers."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import cutape as tf
+from cutape._core.dtypes import DType, DTypeLike
+from cutape._core.tensor import Tensor
+from cutape._ops import variable
+from cutape.keras import _initializers, _regularizers
+
+
+class Variable(variable.Variable):
+    """A `tf.Variable` with a `path`, which can be frozen, regularized and constrained."""
+
+    regularizer: Callable[..., Any] | None = None
+    constraint: Callable[..., Any] | None = None
+
+    def __init__(
+        self,
+        initializer: Any,
+        shape: Any = None,
+        dtype: DTypeLike = None,
+        trainable: bool = True,
+        *,
+        name: str | None = None,
+    ) -> None:
+        if isinstance(initializer, str) or callable(initializer):
+            if shape is None or None in tuple(shape):
+                raise ValueError(
+                    f"The variable {name!r} needs a fully known shape, but got {shape}."
+                )
+            dtype = tf.as_dtype(dtype or "float32")
+            with tf.init_scope():
+                initializer = _initializers.get(initializer)(tuple(map(int, shape)), dtype=dtype)
+        super().__init__(initializer, trainable, name=name or "variable", dtype=dtype, shape=shape)
+
+    @property
+    def path(self) -> str:
+        """The name after those of the layers around it, such as ``dense/kernel``."""
+        return self.name.removesuffix(":0")
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self._trainable = bool(value)
+
+    def _restrain(self, regularizer: Any, constraint: Any) -> None:
+        if constraint is not None and not callable(constraint):
+            raise ValueError(f"The constraint of {self.path} must be callable: {constraint!r}.")
+        self.regularizer, self.constraint = _regularizers.get(regularizer), constraint
+
+
+class _Autocast(threading.local):
+    dtype: DType | None = None  # of the layer whose `call` is running
+
+
+autocast = _Autocast()
+
+
+class MasterWeight(Variable):
+    """A float32 weight that, inside a layer's `call`, reads as that layer's compute dtype."""
+
+    @property
+    def dtype(self) -> DType:
+        return autocast.dtype or self._stored_dtype
+
+    @dtype.setter
+    def dtype(self, value: DType) -> None:
+        self._stored_dtype = value
+
+    def _as_stored(self, action: Callable[..., Any], *args: Any) -> Any:
+        outer, autocast.dtype = autocast.dtype, None
+        try:
+            return action(*args)
+        finally:
+            autocast.dtype = outer
+
+    def _read(self) -> Tensor:
+        return tf.cast(self._as_stored(super()._read), self.dtype)
+
+    def _update(self, op: str, value: Any, combine: Any = None) -> Any:
+        if tf.is_tensor(value) and value.dtype is autocast.dtype:
+            value = tf.cast(value, self._stored_dtype)
+        return self._as_stored(super()._update, op, value, combine)

@@ -1,0 +1,39 @@
+"""Activation functions."""
+
+from cutape.keras._activations import (
+    elu,
+    exponential,
+    gelu,
+    get,
+    leaky_relu,
+    linear,
+    log_softmax,
+    relu,
+    relu6,
+    selu,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+    tanh,
+)
+from cutape.keras._activations import silu as swish
+
+__all__ = [
+    "elu",
+    "exponential",
+    "gelu",
+    "get",
+    "leaky_relu",
+    "linear",
+    "log_softmax",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "swish",
+    "tanh",
+]

@@ -1,0 +1,5 @@
+"""Computing in 16 bits, with float32 weights."""
+
+from cutape.keras._policy import Policy, global_policy, set_global_policy
+
+__all__ = ["Policy", "global_policy", "set_global_policy"]

@@ -1,0 +1,7 @@
+"""Optimizers."""
+
+from cutape.keras._optimizers.base import Optimizer
+from cutape.keras._optimizers.rules import SGD, Adagrad, Adam, AdamW, RMSprop
+from cutape.keras.optimizers import schedules
+
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "schedules"]
