@@ -4,7 +4,7 @@
 import cutape._ops.operators as _operators  # noqa: F401
 
 # isort: split
-from cutape import config, errors, linalg, math, nest, nn, random
+from cutape import config, errors, keras, linalg, math, nest, nn, random
 from cutape._autodiff.tape import GradientTape, UnconnectedGradients
 from cutape._backends.placement import device
 from cutape._core.dispatch import init_scope
@@ -99,6 +99,10 @@ from cutape._ops.views import (
     stop_gradient,
     transpose,
 )
+from cutape.keras import initializers, optimizers
+from cutape.keras._initializers import Ones as ones_initializer
+from cutape.keras._initializers import RandomNormal as random_normal_initializer
+from cutape.keras._initializers import Zeros as zeros_initializer
 
 __version__ = "0.1.0"
 newaxis = None
@@ -145,11 +149,13 @@ __all__ = [
     "greater_equal",
     "identity",
     "init_scope",
+    "initializers",
     "int8",
     "int16",
     "int32",
     "int64",
     "is_tensor",
+    "keras",
     "less",
     "less_equal",
     "linalg",
@@ -170,10 +176,13 @@ __all__ = [
     "not_equal",
     "one_hot",
     "ones",
+    "ones_initializer",
     "ones_like",
+    "optimizers",
     "pad",
     "pow",
     "random",
+    "random_normal_initializer",
     "range",
     "rank",
     "reduce_all",
@@ -213,5 +222,6 @@ __all__ = [
     "unstack",
     "where",
     "zeros",
+    "zeros_initializer",
     "zeros_like",
 ]
