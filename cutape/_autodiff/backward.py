@@ -11,13 +11,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from cutape._core.executor import Backward
-from cutape._core.primitive import Vjp
-from cutape._core.shapes import Shape
 from cutape._core.tensor import Tensor
 from cutape._ops.elementwise import add
 from cutape._ops.reductions import sum_to_shape
 
-Edge: TypeAlias = tuple[int, Vjp, tuple[Any, ...], Shape]
+Edge: TypeAlias = list[Any]  # a list, so that what the rule needs can be let go
 
 
 class Joint(NamedTuple):
@@ -25,7 +23,7 @@ class Joint(NamedTuple):
 
     inputs: list[int | None]
     outputs: int
-    backward: Backward
+    backward: Backward | None  # None once it has been let go
 
 
 class Part(NamedTuple):
@@ -55,12 +53,22 @@ def _reached_from(entries: Sequence[Entry], sources: set[int], end: int) -> byte
     return reached
 
 
+def let_go(entries: list[Entry], slot: int) -> None:
+    """Drop the tensors that an entry keeps. Its place in the graph stays, for `explain`."""
+    entry: Any = entries[slot]
+    if type(entry) is list:
+        for edge in entry:
+            edge[2] = None
+    elif type(entry) is Joint:
+        entries[slot] = entry._replace(backward=None)
+
+
 def propagate(
     entries: list[Entry], seeds: Sequence[tuple[int, Tensor]], sources: set[int], release: bool
 ) -> dict[int, Tensor]:
     """Return the gradient at each source slot that the seeded slots depend on.
 
-    With `release`, each entry is dropped once it is used, and with it the tensors that it kept.
+    With `release`, each entry lets go of its tensors once it is passed.
     """
     if not seeds or not sources:
         return {}
@@ -79,9 +87,9 @@ def propagate(
     for slot in range(end - 1, min(sources) - 1, -1):
         entry: Any = entries[slot]
         g = pending[slot]
-        if release:
-            entries[slot] = ()
         if g is None:
+            if release:
+                let_go(entries, slot)
             if type(entry) is Joint and reached[slot]:
                 parts = slice(slot + 1, slot + 1 + entry.outputs)
                 upstream, pending[parts] = pending[parts], [None] * entry.outputs
@@ -97,7 +105,10 @@ def propagate(
         if type(entry) is Part:  # its gradient waits for the joint step
             continue
         pending[slot] = None
-        for parent, rule, needs, shape in entry:
+        for edge in entry:
+            parent, rule, needs, shape = edge
+            if release:
+                edge[2] = None
             if reached[parent] and (gradient := rule(g, *needs)) is not None:
                 if gradient._shape != shape:
                     gradient = sum_to_shape(gradient, shape)

@@ -7,16 +7,21 @@ import enum
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from cutape._autodiff.backward import Entry, Joint, Part, propagate
+from cutape._autodiff.backward import Entry, Joint, Part, let_go, propagate
+from cutape._autodiff.explain import Explainer, Trail
+from cutape._autodiff.jacobian import jacobian_rows
+from cutape._autodiff.origin import user_lines
+from cutape._autodiff.recorders import excluding
 from cutape._core import nest
-from cutape._core.dispatch import context
+from cutape._core.dispatch import context, using
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.executor import Backward, Params
 from cutape._core.primitive import Primitive
-from cutape._core.tensor import Cell, Operand, Tensor
-from cutape._ops.constructors import ones, zeros_like
+from cutape._core.shapes import Shape
+from cutape._core.tensor import Cell, Operand, Tensor, next_id
+from cutape._ops.constructors import zeros, zeros_like
 from cutape._ops.convert import as_tensor
-from cutape._ops.views import spread
+from cutape._ops.views import move_axis, spread, with_shape
 
 
 class UnconnectedGradients(enum.Enum):
@@ -24,6 +29,16 @@ class UnconnectedGradients(enum.Enum):
 
     NONE = "none"
     ZERO = "zero"
+
+
+def wants_zeros(unconnected_gradients: UnconnectedGradients | str) -> bool:
+    return UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+
+
+def _one_tensor(role: str, value: Any) -> Operand:
+    if not isinstance(value, Operand):
+        raise TypeError(f"{role} must be one tensor, but is of type {type(value).__name__}.")
+    return value
 
 
 def operands_in(structure: Any, role: str, error: type[Exception] = TypeError) -> list[Operand]:
@@ -41,12 +56,16 @@ class GradientTape:
     """Records the ops in a ``with`` block, so that `gradient` can differentiate them.
 
     Trainable variables are watched when they are read, and tensors once `watch` names them. A tape
-    answers once, and lets go of what it kept as it does, unless it is `persistent`.
+    answers once, and lets go of what it kept as it does, unless it is `persistent`. With `debug`,
+    it notes the line of each op for `explain`, which makes recording several times slower.
     """
 
-    def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
+    def __init__(
+        self, persistent: bool = False, watch_accessed_variables: bool = True, *, debug: bool = False
+    ) -> None:
         self._persistent = persistent
         self._watch_accessed_variables = watch_accessed_variables
+        self._debug = debug
         self._recording = False
         self.reset()
 
@@ -55,22 +74,32 @@ class GradientTape:
         self._slots: dict[int, int] = {}  # by a tensor's or a variable's number
         self._entries: list[Entry] = []
         self._variables: dict[int, Cell] = {}
+        self._trail = Trail(switches=[next_id()] * self._recording)
+        if self._debug:
+            self._trail.lines = {}
         self._spent = False
+        # Once spent: the targets, which sources got a gradient, and the graph if any got none.
+        self._answered: tuple[list[int], dict[int, bool]] = [], {}
+        self._remains: tuple[dict[int, int], list[Entry]] = {}, []
 
-    def _start(self) -> None:
-        self._recording = True
-        context.recorders = (*context.recorders, self)
+    def _switch(self, recording: bool) -> None:
+        if recording != self._recording:
+            self._recording = recording
+            self._trail.switches.append(next_id())
 
     def _stop(self) -> None:
-        self._recording = False
-        context.recorders = tuple([other for other in context.recorders if other is not self])
+        self._switch(False)
+        context.recorders = excluding(self, context.recorders)
 
     def __enter__(self) -> Self:
         if self._recording:
             raise ValueError("This tape is already recording. To nest tapes, make a second one.")
         if self._spent:
             self.reset()
-        self._start()
+        if self._debug:
+            self._note_line("opened", 0)
+        self._switch(True)
+        context.recorders = (self, *context.recorders)  # tapes come first
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -81,11 +110,12 @@ class GradientTape:
         """Hide a block's ops from this tape. Other tapes still see them."""
         if not self._recording:
             raise ValueError("stop_recording: this tape is not recording. Call it in its block.")
-        self._stop()
+        self._switch(False)
         try:
-            yield
+            with using(recorders=excluding(self, context.recorders)):
+                yield
         finally:
-            self._start()
+            self._switch(not self._spent)
 
     def watch(self, tensor: Any) -> None:
         """Record the later ops on a tensor or a variable, or on each in a structure."""
@@ -108,14 +138,37 @@ class GradientTape:
     ) -> None:
         slots, edges = self._slots, []
         for x, rule in zip(inputs, primitive.rules):  # noqa: B905 (the rules may be endless)
-            if x._id in slots and rule is not None:
-                edges.append((slots[x._id], rule[0], rule[1](out, inputs, params), x._shape))
-        if edges and out.dtype.is_floating:
+            key = x._id
+            if key in slots:
+                if rule is not None and out.dtype.is_floating:
+                    edges.append([slots[key], rule[0], rule[1](out, inputs, params), x._shape])
+                else:
+                    self._trail.links.setdefault(out._id, []).append((key, primitive.name))
+            elif key in self._trail.links:
+                self._trail.links.setdefault(out._id, []).append((key, ""))
+        if edges:
             slots[out._id] = len(self._entries)
             self._entries.append(edges)
+        if self._debug:
+            self._note_line("used", *[x._id for x in inputs])
+            if out._id in self._trail.links:
+                self._note_line("made", out._id)
+
+    def _note_line(self, event: str, *keys: int) -> None:
+        lines, (line,) = self._trail.lines, user_lines()
+        assert lines is not None
+        for key in keys:
+            lines.setdefault((event, key), line)
+
+    def _record_export(self, x: Operand) -> None:
+        self._trail.exports.setdefault(x._id, next_id())
+        if self._debug:
+            self._note_line("exported", x._id)
 
     def _record_read(self, variable: Cell, value: Tensor) -> None:
         slots = self._slots
+        if self._debug:
+            self._note_line("used", variable._id)
         if variable._id not in slots:
             if not (self._watch_accessed_variables and variable.trainable):
                 return
@@ -127,6 +180,11 @@ class GradientTape:
     def _record_joint(
         self, inputs: Sequence[Operand], outputs: Sequence[Tensor], backward: Backward
     ) -> None:
+        if self._debug:
+            self._note_line("used", *[x._id for x in inputs])
+        links = self._trail.links
+        if severed := [(x._id, "") for x in inputs if x._id in links]:
+            links.update({out._id: list(severed) for out in outputs})
         parents = [self._slots.get(x._id) for x in inputs]
         if all(parent is None for parent in parents):
             return
@@ -161,7 +219,7 @@ class GradientTape:
         for y, value in zip(targets, given, strict=True):
             if y._id not in self._slots:
                 continue
-            seed = ones((), y.dtype) if value is None else as_tensor(value, y.dtype)
+            seed = as_tensor(1 if value is None else value, y.dtype)
             if seed.dtype is not y.dtype or seed._shape not in ((), y._shape):
                 raise InvalidArgumentError(
                     f"gradient: a target is {y.dtype.name} of shape {y._shape}, but its entry in "
@@ -183,17 +241,133 @@ class GradientTape:
         is "zero". `output_gradients` weights the target's elements.
         """
         self._check_not_spent()
-        wants_zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+        zero = wants_zeros(unconnected_gradients)
         leaves = operands_in(sources, "gradient: the sources")
         seeds = self._seeds(target, output_gradients)
         slots = [self._slots.get(x._id, -1) for x in leaves]
-        entries = self._entries
-        if not self._persistent:
-            self._stop()
-            self._slots, self._entries, self._spent = {}, [], True
-        found = propagate(entries, seeds, set(slots) - {-1}, release=not self._persistent)
-        gradients = [
-            zeros_like(x) if wants_zeros and slot not in found else found.get(slot)
-            for x, slot in zip(leaves, slots, strict=True)
-        ]
+        with self._answering(target, leaves) as (entries, gradients):
+            found = propagate(entries, seeds, set(slots) - {-1}, release=not self._persistent)
+            gradients += map(found.get, slots)
+        if zero:
+            gradients = [
+                zeros_like(x) if g is None else g for x, g in zip(leaves, gradients, strict=True)
+            ]
         return nest.pack_sequence_as(sources, gradients)
+
+    @contextlib.contextmanager
+    def _answering(
+        self, target: Any, sources: Sequence[Operand]
+    ) -> Iterator[tuple[list[Entry], list[Tensor | None]]]:
+        """Lend the entries to a block that fills the list with the sources' gradients."""
+        slots, entries = self._slots, self._entries
+        gradients: list[Tensor | None] = []
+        if self._persistent:
+            yield entries, gradients
+            return
+        self._stop()
+        self._slots, self._entries, self._spent = {}, [], True
+        yield entries, gradients
+        connected = {x._id: g is not None for x, g in zip(sources, gradients, strict=True)}
+        self._answered = [y._id for y in nest.flatten(target) if isinstance(y, Operand)], connected
+        if not all(connected.values()):
+            for slot in range(len(entries)):
+                let_go(entries, slot)
+            self._remains = slots, entries
+
+    def _rows(
+        self, target: Operand, sources: list[Operand], picked: Shape, most: int | None, batch: bool
+    ) -> list[Tensor | None]:
+        if most is not None and most < 1:
+            raise ValueError(f"parallel_iterations must be at least 1, but is {most}.")
+        slot, slots = self._slots.get(target._id), [self._slots.get(x._id, -1) for x in sources]
+        with self._answering(target, sources) as (entries, rows):
+            if slot is None:
+                rows += [None] * len(sources)
+            else:
+                rows += jacobian_rows(entries, target, slot, slots, picked, most if batch else 1)
+        return rows
+
+    def jacobian(
+        self,
+        target: Any,
+        sources: Any,
+        unconnected_gradients: UnconnectedGradients | str = UnconnectedGradients.NONE,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """Return the derivative of each element of `target`: ``target.shape + source.shape``.
+
+        One backward pass serves `parallel_iterations` elements, by default as many as fit in a
+        bounded amount of memory, and with ``experimental_use_pfor=False`` one.
+        """
+        self._check_not_spent()
+        zero = wants_zeros(unconnected_gradients)
+        y = _one_tensor("jacobian: the target", target)
+        leaves = operands_in(sources, "jacobian: the sources")
+        found = self._rows(y, leaves, y._shape, parallel_iterations, experimental_use_pfor)
+        jacobians: list[Tensor | None] = []
+        for x, rows in zip(leaves, found, strict=True):
+            shape = y._shape + x._shape
+            if rows is None:
+                jacobians.append(zeros(shape, x.dtype) if zero else None)
+            else:
+                jacobians.append(with_shape(rows, shape))
+        return nest.pack_sequence_as(sources, jacobians)
+
+    def batch_jacobian(
+        self,
+        target: Any,
+        source: Any,
+        unconnected_gradients: UnconnectedGradients | str = UnconnectedGradients.NONE,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Tensor:
+        """Return the Jacobian of each ``target[i]`` with respect to ``source[i]``, along axis 0.
+
+        ``target[i]`` must not depend on other rows of the source. As in TensorFlow, a source that
+        is not connected gets zeros in either mode.
+        """
+        self._check_not_spent()
+        wants_zeros(unconnected_gradients)
+        y = _one_tensor("batch_jacobian: the target", target)
+        x = _one_tensor("batch_jacobian: the source", source)
+        if y.ndim < 2 or x.ndim < 2 or y._shape[0] != x._shape[0]:
+            raise ValueError(
+                "batch_jacobian: the target and the source need two axes or more, and one size "
+                f"along the first, but their shapes are {y._shape} and {x._shape}."
+            )
+        (rows,) = self._rows(y, [x], y._shape[1:], parallel_iterations, experimental_use_pfor)
+        shape = y._shape + x._shape[1:]
+        return zeros(shape, x.dtype) if rows is None else with_shape(move_axis(rows, 0, 1), shape)
+
+    def explain(self, target: Any, sources: Any) -> Any:
+        """Say why each source has no gradient, in the sources' structure; None if it has one.
+
+        This does not use the tape up, and still works after `gradient` has returned a None.
+        """
+        leaves = operands_in(sources, "explain: the sources")
+        targets = [y for y in nest.flatten(target) if isinstance(y, Operand)]
+        if self._spent:
+            asked, has_gradient = self._answered
+            if asked != [y._id for y in targets] or any(x._id not in has_gradient for x in leaves):
+                self._check_not_spent()
+            connected, graph = [has_gradient[x._id] for x in leaves], self._remains
+        else:
+            slots = [self._slots.get(x._id, -1) for x in leaves]
+            with using(recorders=()):  # only running a custom gradient shows that it returns None
+                seeds = self._seeds(target, None)
+                found = propagate(self._entries, seeds, set(slots) - {-1}, release=False)
+            connected, graph = [slot in found for slot in slots], (self._slots, self._entries)
+        explainer = Explainer(*graph, self._trail, self._watch_accessed_variables)
+        pairs = zip(leaves, connected, strict=True)
+        reasons = [None if has else explainer.why(x, targets) for x, has in pairs]
+        return nest.pack_sequence_as(sources, reasons)
+
+
+def _tell_tapes_of_export(x: Operand) -> None:
+    for recorder in context.recorders:
+        if isinstance(recorder, GradientTape) and x.dtype.is_floating:
+            recorder._record_export(x)
+
+
+Operand._on_export = _tell_tapes_of_export  # type: ignore[method-assign,assignment]

@@ -38,6 +38,9 @@ class Operand:
         """The value on the host, in an array that may be shared and must not be changed."""
         raise NotImplementedError
 
+    def _on_export(self) -> None:
+        """The value is leaving for Python. `_autodiff.tape` replaces this, to tell the tapes."""
+
     @property
     def shape(self) -> TensorShape:
         return tuple.__new__(TensorShape, self._shape)
@@ -61,6 +64,7 @@ class Operand:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
             raise ValueError("A tensor is copied into NumPy. To share memory, use np.from_dlpack.")
+        self._on_export()
         return np.array(self._host(), dtype, order="C")
 
     def _item(self, kind: str) -> Any:
@@ -79,6 +83,7 @@ class Operand:
         return int(self._item("int"))
 
     def __float__(self) -> float:
+        self._on_export()
         return float(self._item("float"))
 
     def __index__(self) -> int:

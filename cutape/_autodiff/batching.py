@@ -1,0 +1,249 @@
+"""`vectorized_map`: code written for one example, run on all of them at once."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from cutape._autodiff.recorders import CHECKS, Bridge, stage
+from cutape._core import nest
+from cutape._core.dispatch import apply, context, executor, using
+from cutape._core.dtypes import DType
+from cutape._core.executor import Array, Backward, Executor, Params, Recorder
+from cutape._core.primitive import Family, Primitive
+from cutape._core.shapes import Shape
+from cutape._core.tensor import Cell, Operand, Tensor
+from cutape._ops.constructors import zeros
+from cutape._ops.control import leading_axes, stack_results
+from cutape._ops.convert import as_tensor
+from cutape._ops.joining import stack, unstack
+from cutape._ops.random_state import RandomState, random_bits
+from cutape._ops.reductions import reduce_sum
+from cutape._ops.views import spread, with_rank, with_shape
+
+
+class NeedsLoop(BaseException):
+    """The code cannot run on all examples at once. No ``except Exception`` should swallow that."""
+
+    def __init__(self, batcher: Batcher, reason: str) -> None:
+        self.batcher, self.reason = batcher, reason
+
+
+class Batcher(Executor):
+    """A tensor's data is a tensor of the executor behind, with the examples along a new axis 0.
+
+    Tensors of other owners are the same in every example.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.outer = executor()
+        self.backend = self.outer.backend
+        self._is_open = False
+        self._random_states: set[int] = set()  # the numbers of tensors that seed fresh draws
+
+    @contextlib.contextmanager
+    def in_front(self) -> Iterator[None]:
+        """Take over from the present executor. A custom gradient comes back here later."""
+        saved = self.outer, self._is_open
+        self.outer, self._is_open = executor(), True
+        outside = context.recorders
+        checks = [recorder for recorder in outside if stage(recorder) == CHECKS]
+        try:
+            with using(self, (Bridge(self, outside), *checks) if outside else ()):
+                yield
+        finally:
+            self.outer, self._is_open = saved
+
+    def _behind(self) -> using:
+        for recorder in context.recorders:
+            if type(recorder) is Bridge and recorder.batcher is self:
+                return using(self.outer, recorder.outside)
+        return using(self.outer, ())
+
+    def wrap(self, batch: Tensor) -> Tensor:
+        return Tensor(batch, batch._shape[1:], batch.dtype, self)
+
+    def unwrap(self, x: Tensor) -> Tensor:
+        """The value in every example, along axis 0."""
+        return x._data if x._owner is self else spread(x, (self.size, *x._shape))
+
+    def owns(self, x: Operand) -> bool:
+        return isinstance(x, Tensor) and x._owner is self
+
+    def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
+        batched = [x._owner is self for x in inputs]
+        with self._behind():
+            if True not in batched:
+                return self._run_once(primitive, inputs, params)
+            shape, dtype = primitive.infer(*inputs, *params)  # so errors show one example's shapes
+            tensors = [x._data if x._owner is self else x for x in inputs]
+            if primitive.batch is not None:
+                out = primitive.batch(tensors, batched, *params)
+            elif primitive.family is Family.REDUCTION:
+                out = apply(primitive, tensors, (tuple([i + 1 for i in params[0]]), *params[1:]))
+            elif primitive.family in (Family.ELEMENTWISE, Family.COMPOSITE):
+                out = apply(primitive, self._aligned(primitive, inputs), params)
+            else:
+                results = [apply(primitive, example, params) for example in self._examples(inputs)]
+                out = self._stacked(results, shape, dtype)
+        return Tensor(out, shape, dtype, self)
+
+    def _run_once(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
+        is_random = self._random_states and any(x._id in self._random_states for x in inputs)
+        if is_random and primitive.name == "random_bits":
+            bits = random_bits(inputs[0], self.size * params[0])
+            return self.wrap(with_shape(bits, (self.size, params[0])))
+        out = apply(primitive, inputs, params)
+        if is_random:
+            self._random_states.add(out._id)
+        return out
+
+    def _aligned(self, primitive: Primitive, inputs: Sequence[Tensor]) -> list[Tensor]:
+        rank = max([len(x._shape) for x in inputs])
+        # A composite's NumPy code may work in place, and so count on one input being the largest.
+        is_picky = primitive.family is Family.COMPOSITE and primitive.numpy is not None
+        return [
+            with_rank(self.unwrap(x), rank) if x._owner is self or (is_picky and x._shape) else x
+            for x in inputs
+        ]
+
+    def _examples(self, inputs: Sequence[Tensor]) -> Iterator[tuple[Tensor, ...]]:
+        columns = [unstack(x._data) if x._owner is self else [x] * self.size for x in inputs]
+        return zip(*columns, strict=True)
+
+    def _stacked(self, results: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:
+        return stack(results) if results else zeros((0, *shape), dtype)
+
+    def to_numpy(self, data: Any) -> Array:
+        if self._is_open:
+            raise NeedsLoop(self, "it reads a value that differs between examples")
+        raise ValueError(
+            "This tensor was made inside vectorized_map, and has no value outside it. "
+            "Return it from the mapped function."
+        )
+
+    def from_numpy(self, array: Array, dtype: DType, copy: bool = True) -> Tensor:
+        return self.outer.from_numpy(array, dtype, copy)
+
+    def read(self, variable: Cell) -> Tensor:
+        with using(self.outer):
+            value = self.outer.read(variable)
+        if isinstance(variable, RandomState):
+            self._random_states.add(value._id)
+        return value
+
+    def write(self, variable: Cell, value: Tensor) -> None:
+        if value._owner is self or not isinstance(variable, RandomState):
+            raise NeedsLoop(self, f"it assigns to the variable {variable.name}")
+        with using(self.outer):
+            self.outer.write(variable, value)
+
+    def initial_value(self, value: Tensor) -> Tensor:
+        if value._owner is self:
+            raise NeedsLoop(self, "it makes a variable from a value that differs between examples")
+        with using(self.outer):
+            return self.outer.initial_value(value)
+
+    def call_host(
+        self,
+        callback: Callable[..., Sequence[Array]],
+        inputs: Sequence[Tensor],
+        results: Sequence[tuple[Shape, DType]],
+    ) -> list[Tensor]:
+        with using(self.outer, ()):
+            examples = self._examples(inputs) if inputs else [()] * self.size
+            rows = [self.outer.call_host(callback, example, results) for example in examples]
+            return [
+                self.wrap(self._stacked([row[i] for row in rows], *result))
+                for i, result in enumerate(results)
+            ]
+
+    def batch_joint(
+        self, inputs: Sequence[Operand], outputs: Sequence[Tensor], backward: Backward
+    ) -> tuple[Sequence[Operand], Sequence[Tensor], Backward]:
+        """The same step as the recorders outside see it."""
+        ins, outs = list(map(self.owns, inputs)), list(map(self.owns, outputs))
+        if not any(ins + outs):
+            return inputs, outputs, backward
+        for y in filter(self.owns, outputs):
+            y._data = y._data._alias()  # they may know it already, as an input or by another rule
+
+        def batched_backward(upstream: list[Tensor | None]) -> list[Tensor | None]:
+            # The gradient of an output that the examples share is already a sum over them.
+            shares = [
+                None if g is None else self.wrap(g) if has else g / self.size
+                for g, has in zip(upstream, outs, strict=True)
+            ]
+            with self.in_front():
+                gradients = backward(shares)
+            return [
+                None if g is None else self.unwrap(g) if has else reduce_sum(self.unwrap(g), 0)
+                for g, has in zip(gradients, ins, strict=True)
+            ]
+
+        def behind(x: Any) -> Any:
+            return x._data if self.owns(x) else x
+
+        return list(map(behind, inputs)), list(map(behind, outputs)), batched_backward
+
+
+def per_example(x: Tensor, recorders: Sequence[Recorder]) -> Tensor:
+    """`x` with a copy for each example, so that a tape outside keeps their gradients apart."""
+    for recorder in recorders:
+        if type(recorder) is Bridge:
+            with using(recorder.batcher.outer, ()):
+                batch = per_example(recorder.batcher.unwrap(x), recorder.outside)
+            return recorder.batcher.wrap(batch)
+    return x
+
+
+def across_examples(x: Tensor) -> Tensor:
+    """The tensor behind every `vectorized_map` that this one is in."""
+    while isinstance(x._owner, Batcher):
+        x = x._data
+    return x
+
+
+def map_examples(
+    fn: Callable[..., Any], batches: Sequence[Tensor], size: int, on_loop: Callable[[str], None]
+) -> Any:
+    """Stack the results of `fn` on each example. If that takes a loop, tell `on_loop` why."""
+    batcher = Batcher(size)
+    try:
+        with batcher.in_front():
+            result = fn(*map(batcher.wrap, batches))
+            leaves = [y if y is None else as_tensor(y) for y in nest.flatten(result)]
+    except NeedsLoop as signal:
+        if signal.batcher is not batcher:
+            raise
+        reason = signal.reason
+    else:
+        return nest.pack_sequence_as(result, [y if y is None else batcher.unwrap(y) for y in leaves])
+    if not size:
+        raise ValueError(f"vectorized_map: the function needs an example to run on, as {reason}.")
+    on_loop(reason)
+    return stack_results([fn(*example) for example in zip(*map(unstack, batches), strict=True)])
+
+
+def vectorized_map(
+    fn: Callable[[Any], Any], elems: Any, fallback_to_while_loop: bool = True, warn: bool = True
+) -> Any:
+    """Return what `map_fn` would, but run each op once, for all the slices of `elems` together.
+
+    If `fn` assigns to a variable, or branches on a value that differs between the slices, it is run
+    in a loop, with a warning. With ``fallback_to_while_loop=False`` that is an error.
+    """
+    tensors, size = leading_axes("vectorized_map", elems, broadcasts=True)
+
+    def on_loop(reason: str) -> None:
+        message = f"vectorized_map: the function has to run in a loop, because {reason}."
+        if not fallback_to_while_loop:
+            raise ValueError(f"{message} To allow that, pass fallback_to_while_loop=True.")
+        if warn:
+            warnings.warn(f"{message} Pass warn=False to accept that.", RuntimeWarning, stacklevel=4)
+
+    batches = [spread(x, (size, *x._shape[1:])) for x in tensors]
+    return map_examples(lambda *xs: fn(nest.pack_sequence_as(elems, xs)), batches, size, on_loop)

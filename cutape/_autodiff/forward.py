@@ -1,0 +1,162 @@
+"""Forward mode. No op has a JVP of its own: each is derived from the op's family or its VJP."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Sequence
+from typing import Any, Self
+
+from cutape._autodiff.recorders import ACCUMULATORS, excluding, including
+from cutape._autodiff.tape import GradientTape, UnconnectedGradients, operands_in, wants_zeros
+from cutape._core import nest
+from cutape._core.dispatch import apply, context, using
+from cutape._core.executor import Backward, Params
+from cutape._core.primitive import Family, Primitive
+from cutape._core.tensor import Cell, Operand, Tensor
+from cutape._ops.constructors import zeros_like
+from cutape._ops.convert import as_tensor
+from cutape._ops.elementwise import add
+from cutape._ops.views import spread
+
+Tangents = Sequence[Tensor | None]
+
+
+def _filled(value: int, like: Tensor) -> Tensor:
+    return spread(as_tensor(value, like.dtype), like._shape)
+
+
+def _transposed(backward: Backward, outputs: Sequence[Tensor], tangents: Tangents) -> Tangents:
+    """A VJP is linear in the outputs' gradients, and its own VJP with respect to them is the JVP."""
+    probes = [_filled(1, y) if y.dtype.is_floating else None for y in outputs]
+    watched = [probe for probe in probes if probe is not None]
+    with GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(watched)
+        gradients = backward(probes)
+    pairs = [(g, t) for g, t in zip(gradients, tangents, strict=True) if g is not None]
+    pairs = [(g, t) for g, t in pairs if t is not None]
+    # A gradient that is still broadcast stands for its sum, whose transpose is to spread.
+    weights = [spread(t, g._shape) for g, t in pairs]
+    found = iter(tape.gradient([g for g, _ in pairs], watched, weights))
+    return [None if probe is None else next(found) for probe in probes]
+
+
+def _jvp(
+    primitive: Primitive, inputs: Sequence[Tensor], params: Params, out: Tensor, tangents: Tangents
+) -> Tensor | None:
+    if primitive.linear:
+        arguments = [
+            t if t is not None else _filled(0, x) if x.dtype.is_floating else x
+            for x, t in zip(inputs, tangents, strict=True)
+        ]
+        return apply(primitive, arguments, params)
+    rules = dict(zip(range(len(inputs)), primitive.rules, strict=False))
+
+    def vjp(index: int, g: Any) -> Tensor | None:
+        rule = rules[index]
+        if rule is None or tangents[index] is None:
+            return None
+        return rule.function(g, *rule.pick(out, inputs, params))
+
+    moving = [(i, t) for i, t in enumerate(tangents) if t is not None]
+    terms: Tangents
+    if primitive.family is Family.ELEMENTWISE:  # its Jacobians are diagonal
+        terms = [vjp(i, spread(t, out._shape)) for i, t in moving]
+    elif primitive.name == "matmul":  # linear in each input
+        terms = [apply(primitive, (*inputs[:i], t, *inputs[i + 1 :]), params) for i, t in moving]
+    else:
+        terms = _transposed(lambda gs: [vjp(i, gs[0]) for i in rules], [out], tangents)
+    present = [term for term in terms if term is not None]
+    return functools.reduce(add, present) if present else None
+
+
+def _forget(owner: weakref.ref[ForwardAccumulator], key: int, _: object) -> None:
+    if (accumulator := owner()) is not None:
+        del accumulator._tangents[key], accumulator._lifetimes[key]
+
+
+class ForwardAccumulator:
+    """Carries `tangents` forward from `primals` through the ops of a ``with`` block.
+
+    `jvp` then gives any result's derivative in that direction. A tangent is kept only as long as
+    its tensor, so memory does not grow with the number of ops.
+    """
+
+    _stage = ACCUMULATORS
+
+    def __init__(self, primals: Any, tangents: Any) -> None:
+        self._tangents: dict[int, Tensor] = {}
+        self._lifetimes: dict[int, weakref.ref[Operand]] = {}
+        self._recording = False
+        leaves = operands_in(primals, "ForwardAccumulator: the primals", ValueError)
+        directions = nest.flatten(tangents) if nest.is_nested(primals) else [tangents]
+        if len(leaves) != len(directions):
+            raise ValueError(
+                f"ForwardAccumulator: {len(leaves)} primals, but {len(directions)} tangents."
+            )
+        for x, direction in zip(leaves, directions, strict=True):
+            if x._id in self._tangents:
+                raise ValueError("ForwardAccumulator: a primal is given twice. Add its tangents.")
+            t = as_tensor(direction, x.dtype)
+            if t.dtype is not x.dtype or t._shape not in ((), x._shape):
+                raise ValueError(
+                    f"ForwardAccumulator: a primal is {x.dtype.name} of shape {x._shape}, but its "
+                    f"tangent is {t.dtype.name} of shape {t._shape}."
+                )
+            self._set(x, spread(t, x._shape))
+
+    def __enter__(self) -> Self:
+        if self._recording:
+            raise ValueError("This accumulator is already recording. To nest, make a second one.")
+        self._recording = True
+        context.recorders = including(self, context.recorders)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._recording = False
+        context.recorders = excluding(self, context.recorders)
+
+    def jvp(
+        self,
+        primals: Any,
+        unconnected_gradients: UnconnectedGradients | str = UnconnectedGradients.NONE,
+    ) -> Any:
+        """Return the tangent of each tensor in a structure; None, or zeros, if it has none."""
+        zero = wants_zeros(unconnected_gradients)
+        found = [
+            zeros_like(x) if zero and x._id not in self._tangents else self._tangents.get(x._id)
+            for x in operands_in(primals, "jvp: the primals")
+        ]
+        return nest.pack_sequence_as(primals, found)
+
+    def _set(self, x: Operand, tangent: Tensor | None) -> None:
+        if tangent is not None and x.dtype.is_floating:
+            self._tangents[x._id] = tangent
+            forget = functools.partial(_forget, weakref.ref(self), x._id)
+            self._lifetimes[x._id] = weakref.ref(x, forget)
+
+    def _for_earlier_recorders(self) -> using:
+        return using(recorders=context.recorders[: context.recorders.index(self)])
+
+    def _record(
+        self, primitive: Primitive, inputs: Sequence[Tensor], params: Params, out: Tensor
+    ) -> None:
+        tangents = [
+            None if rule is None else self._tangents.get(x._id)
+            for x, rule in zip(inputs, primitive.rules, strict=False)
+        ]
+        if out.dtype.is_floating and any(t is not None for t in tangents):
+            with self._for_earlier_recorders():
+                self._set(out, _jvp(primitive, inputs, params, out, tangents))
+
+    def _record_read(self, variable: Cell, value: Tensor) -> None:
+        self._set(value, self._tangents.get(variable._id))
+
+    def _record_joint(
+        self, inputs: Sequence[Operand], outputs: Sequence[Tensor], backward: Backward
+    ) -> None:
+        tangents = [self._tangents.get(x._id) for x in inputs]
+        if any(t is not None for t in tangents) and any(y.dtype.is_floating for y in outputs):
+            with self._for_earlier_recorders():
+                for y, t in zip(outputs, _transposed(backward, outputs, tangents), strict=True):
+                    self._set(y, t)

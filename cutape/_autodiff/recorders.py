@@ -1,0 +1,73 @@
+"""The order of a thread's recorders, and the bridge to those outside a `vectorized_map`.
+
+Tapes come first, then accumulators from the outermost in, then the numerics check. An accumulator
+shows its own ops only to the recorders before it, which have already seen the op at hand.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from cutape._core.dispatch import context, record_joint, using
+from cutape._core.executor import Backward, Params, Recorder
+from cutape._core.primitive import Primitive
+from cutape._core.tensor import Cell, Operand, Tensor
+
+if TYPE_CHECKING:
+    from cutape._autodiff.batching import Batcher
+
+TAPES, ACCUMULATORS, CHECKS = range(3)
+
+
+def stage(recorder: Recorder) -> int:
+    return getattr(recorder, "_stage", TAPES)
+
+
+def including(recorder: Recorder, recorders: Sequence[Recorder]) -> tuple[Recorder, ...]:
+    return tuple(sorted([*recorders, recorder], key=stage))
+
+
+def excluding(recorder: Recorder, recorders: Sequence[Recorder]) -> tuple[Recorder, ...]:
+    return tuple(
+        [
+            dataclasses.replace(other, outside=excluding(recorder, other.outside))
+            if type(other) is Bridge
+            else other
+            for other in recorders
+            if other is not recorder
+        ]
+    )
+
+
+def unrecorded() -> using:
+    """A block that no derivative sees, though the numerics check still does."""
+    return using(recorders=tuple([r for r in context.recorders if stage(r) == CHECKS]))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Bridge:
+    """Stands, inside a `vectorized_map`, for the recorders outside it.
+
+    They see the batched ops only while it is among the recorders, so hiding it hides them too.
+    """
+
+    batcher: Batcher
+    outside: tuple[Recorder, ...]
+
+    def _record(
+        self, primitive: Primitive, inputs: Sequence[Tensor], params: Params, out: Tensor
+    ) -> None:
+        """They saw the batched op as it ran."""
+
+    def _record_read(self, variable: Cell, value: Tensor) -> None:
+        for recorder in self.outside:
+            recorder._record_read(variable, value)
+
+    def _record_joint(
+        self, inputs: Sequence[Operand], outputs: Sequence[Tensor], backward: Backward
+    ) -> None:
+        step = self.batcher.batch_joint(inputs, outputs, backward)
+        with using(self.batcher.outer, self.outside):
+            record_joint(*step)
