@@ -4,7 +4,10 @@
 import cutape._ops.operators as _operators  # noqa: F401
 
 # isort: split
-from cutape import config, errors, keras, linalg, math, nest, nn, random
+from cutape import autodiff, config, errors, keras, linalg, math, nest, nn, random
+from cutape._autodiff.batching import vectorized_map
+from cutape._autodiff.custom import custom_gradient, grad_pass_through
+from cutape._autodiff.recompute import recompute_grad
 from cutape._autodiff.tape import GradientTape, UnconnectedGradients
 from cutape._backends.placement import device
 from cutape._core.dispatch import init_scope
@@ -31,6 +34,7 @@ from cutape._module import Module
 from cutape._ops.arranging import ensure_shape, meshgrid, pad, repeat, reverse, roll, tile
 from cutape._ops.constructors import arange as range
 from cutape._ops.constructors import fill, one_hot, ones, ones_like, zeros, zeros_like
+from cutape._ops.control import cond, map_fn, scan, while_loop
 from cutape._ops.convert import constant, convert_to_tensor, is_tensor
 from cutape._ops.elementwise import (
     abs,
@@ -86,6 +90,7 @@ from cutape._ops.reductions import (
     reduce_min,
     reduce_sum,
 )
+from cutape._ops.tensor_array import TensorArray
 from cutape._ops.variable import Variable, name_scope
 from cutape._ops.views import (
     broadcast_to,
@@ -113,6 +118,7 @@ __all__ = [
     "IndexedSlices",
     "Module",
     "Tensor",
+    "TensorArray",
     "TensorShape",
     "UnconnectedGradients",
     "Variable",
@@ -122,15 +128,18 @@ __all__ = [
     "argmax",
     "argmin",
     "as_dtype",
+    "autodiff",
     "bfloat16",
     "bool",
     "broadcast_to",
     "cast",
     "concat",
+    "cond",
     "config",
     "constant",
     "convert_to_tensor",
     "cos",
+    "custom_gradient",
     "device",
     "divide",
     "ensure_shape",
@@ -145,6 +154,7 @@ __all__ = [
     "floor",
     "gather",
     "gather_nd",
+    "grad_pass_through",
     "greater",
     "greater_equal",
     "identity",
@@ -162,6 +172,7 @@ __all__ = [
     "logical_and",
     "logical_not",
     "logical_or",
+    "map_fn",
     "math",
     "matmul",
     "maximum",
@@ -185,6 +196,7 @@ __all__ = [
     "random_normal_initializer",
     "range",
     "rank",
+    "recompute_grad",
     "reduce_all",
     "reduce_any",
     "reduce_max",
@@ -196,6 +208,7 @@ __all__ = [
     "reverse",
     "roll",
     "round",
+    "scan",
     "scatter_nd",
     "shape",
     "sigmoid",
@@ -220,7 +233,9 @@ __all__ = [
     "uint32",
     "uint64",
     "unstack",
+    "vectorized_map",
     "where",
+    "while_loop",
     "zeros",
     "zeros_initializer",
     "zeros_like",
