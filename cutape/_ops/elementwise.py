@@ -16,7 +16,7 @@ from cutape._core.primitive import Family, Primitive, Signature
 from cutape._core.shapes import broadcast_shapes
 from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops.convert import as_tensor, as_tensors
-from cutape._ops.families import Binary, binary, common_dtype, unary
+from cutape._ops.families import Binary, binary, common_dtype, composite, unary
 
 # Selection
 
@@ -117,6 +117,35 @@ sqrt = unary("sqrt", np.sqrt, "sqrt(x)", lambda g, out: g / (out + out))
 rsqrt = unary(
     "rsqrt", lambda x: 1 / np.sqrt(x), "rsqrt(x)", lambda g, out: g * (-0.5 * out) * square(out)
 )
+squared_difference = binary(
+    "squared_difference",
+    lambda x, y: np.square(x - y),
+    "(x - y) * (x - y)",
+    [lambda g, x, y: square_slope(g, x, y), lambda g, x, y: square_slope(g, y, x)],
+    NUMBERS,
+    doc="Return ``(x - y) ** 2``.",
+)
+divide_no_nan: Binary = binary(
+    "divide_no_nan",
+    lambda x, y: _keep_where(y != 0, x / y),
+    "y == 0 ? T(0) : x / y",
+    [lambda g, y: divide_no_nan(g, y), lambda g, y, out: -divide_no_nan(g, y) * out],
+    doc="Return ``x / y``, or zero where `y` is zero.",
+)
+multiply_no_nan: Binary = binary(
+    "multiply_no_nan",
+    lambda x, y: _keep_where(y != 0, x * y),
+    "y == 0 ? T(0) : x * y",
+    [lambda g, y: multiply_no_nan(g, y), lambda g, x: multiply_no_nan(x, g)],
+    doc="Return ``x * y``, or zero where `y` is zero, even if `x` is infinite or NaN.",
+)
+
+
+def _squared_difference_grad(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return (x - y) * (g + g)
+
+
+square_slope = composite(_squared_difference_grad, "g x y")
 
 
 def zero_slope(g: Tensor) -> Tensor:
@@ -266,6 +295,7 @@ greater = _comparison("greater", np.greater, ">", NUMBERS)
 greater_equal = _comparison("greater_equal", np.greater_equal, ">=", NUMBERS)
 logical_and = binary("logical_and", np.logical_and, "x && y", (), BOOLS)
 logical_or = binary("logical_or", np.logical_or, "x || y", (), BOOLS)
+logical_xor = binary("logical_xor", np.logical_xor, "x != y", (), BOOLS)
 logical_not = unary("logical_not", np.logical_not, "!x", None, BOOLS)
 bitwise_and = binary("bitwise_and", np.bitwise_and, "x & y", (), INTEGERS | BOOLS)
 bitwise_or = binary("bitwise_or", np.bitwise_or, "x | y", (), INTEGERS | BOOLS)

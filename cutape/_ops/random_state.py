@@ -8,15 +8,24 @@ from __future__ import annotations
 import operator
 import secrets
 import threading
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from cutape._core import dtypes
 from cutape._core.dispatch import apply, init_scope
+from cutape._core.errors import InvalidArgumentError
 from cutape._core.primitive import Family, Primitive
-from cutape._core.tensor import Tensor
+from cutape._core.tensor import Tensor, TensorLike
+from cutape._ops.convert import as_tensor
+from cutape._ops.elementwise import cast
+from cutape._ops.joining import concat
 from cutape._ops.variable import Variable
+
+# Gives the state for one draw. It is called after the arguments are checked, so that a refused
+# call leaves the sequence where it was.
+Source: TypeAlias = Callable[[], Tensor]
 
 
 def _numpy_bits(state: Any, words: int) -> Any:
@@ -94,3 +103,20 @@ def set_seed(seed: int | None) -> None:
         _global_seed = None if seed is None else as_seed("set_seed", seed)
         for op_seed, state in _streams.items():
             state.assign(initial_state(*_key(op_seed)))
+
+
+def check_algorithm(op: str, alg: Any) -> None:
+    if alg not in (None, "auto_select", "philox"):
+        raise ValueError(f"{op}: alg={alg!r} is not supported. The one algorithm is 'philox'.")
+
+
+def stateless(op: str, seed: TensorLike, alg: Any = None) -> Source:
+    """The state that two integers stand for. They are never read, so they can stay on a GPU."""
+    check_algorithm(op, alg)
+    key = as_tensor(seed)
+    if key._shape != (2,) or not key.dtype.is_integer:
+        raise InvalidArgumentError(
+            f"{op}: the seed must be two integers, not {key.dtype.name} of shape {key._shape}."
+        )
+    # No stream ever counts to this draw, so `set_seed` with the same numbers gives other bits.
+    return lambda: concat([cast(key, dtypes.int64), [-1]], 0)
