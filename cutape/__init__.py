@@ -32,8 +32,10 @@ from cutape._core.shapes import TensorShape
 from cutape._core.tensor import Tensor
 from cutape._module import Module
 from cutape._ops.arranging import ensure_shape, meshgrid, pad, repeat, reverse, roll, tile
+from cutape._ops.clipping import clip_by_global_norm, clip_by_norm, clip_by_value
 from cutape._ops.constructors import arange as range
 from cutape._ops.constructors import fill, one_hot, ones, ones_like, zeros, zeros_like
+from cutape._ops.contractions import einsum, tensordot
 from cutape._ops.control import cond, map_fn, scan, while_loop
 from cutape._ops.convert import constant, convert_to_tensor, is_tensor
 from cutape._ops.elementwise import (
@@ -90,7 +92,9 @@ from cutape._ops.reductions import (
     reduce_min,
     reduce_sum,
 )
+from cutape._ops.statistics import norm, reduce_logsumexp
 from cutape._ops.tensor_array import TensorArray
+from cutape._ops.trigonometry import acos, acosh, asin, asinh, atan, atan2, atanh, cosh, sinh, tan
 from cutape._ops.variable import Variable, name_scope
 from cutape._ops.views import (
     broadcast_to,
@@ -123,25 +127,37 @@ __all__ = [
     "UnconnectedGradients",
     "Variable",
     "abs",
+    "acos",
+    "acosh",
     "add",
     "add_n",
     "argmax",
     "argmin",
     "as_dtype",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
     "autodiff",
     "bfloat16",
     "bool",
     "broadcast_to",
     "cast",
+    "clip_by_global_norm",
+    "clip_by_norm",
+    "clip_by_value",
     "concat",
     "cond",
     "config",
     "constant",
     "convert_to_tensor",
     "cos",
+    "cosh",
     "custom_gradient",
     "device",
     "divide",
+    "einsum",
     "ensure_shape",
     "equal",
     "errors",
@@ -184,6 +200,7 @@ __all__ = [
     "nest",
     "newaxis",
     "nn",
+    "norm",
     "not_equal",
     "one_hot",
     "ones",
@@ -199,6 +216,7 @@ __all__ = [
     "recompute_grad",
     "reduce_all",
     "reduce_any",
+    "reduce_logsumexp",
     "reduce_max",
     "reduce_mean",
     "reduce_min",
@@ -214,6 +232,7 @@ __all__ = [
     "sigmoid",
     "sign",
     "sin",
+    "sinh",
     "size",
     "split",
     "sqrt",
@@ -222,10 +241,12 @@ __all__ = [
     "stack",
     "stop_gradient",
     "subtract",
+    "tan",
     "tanh",
     "tensor_scatter_nd_add",
     "tensor_scatter_nd_sub",
     "tensor_scatter_nd_update",
+    "tensordot",
     "tile",
     "transpose",
     "uint8",
