@@ -12,7 +12,7 @@ from cutape._core.dispatch import apply
 from cutape._core.dtypes import INTEGERS, NUMBERS, DType, DTypeLike, as_dtype
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.primitive import Family, Primitive
-from cutape._core.shapes import as_axis, as_shape
+from cutape._core.shapes import as_axis, as_shape, broadcast_shapes
 from cutape._core.tensor import Operand, Tensor, TensorLike
 from cutape._ops.convert import as_tensor, as_tensors, convert_to_tensor
 from cutape._ops.elementwise import cast, equal, materialize, select
@@ -30,7 +30,7 @@ _iota = Primitive(
 
 
 def iota(length: int, dtype: DType | None = None) -> Tensor:
-    """0, 1, ... in an integer dtype, by default the narrower that fits. Fused, it takes no memory."""
+    """0, 1, ... in an integer dtype, by default the narrower that fits. Fused, it is free."""
     return apply(_iota, (), (length, dtype or (dtypes.int32 if length < 2**31 else dtypes.int64)))
 
 
@@ -128,3 +128,51 @@ def one_hot(
     on = ones((), dtype) if on_value is None else convert_to_tensor(on_value, dtype)
     off = zeros((), dtype) if off_value is None else convert_to_tensor(off_value, dtype)
     return select(hits, on, off)
+
+
+def linspace(
+    start: TensorLike, stop: TensorLike, num: Any, name: str | None = None, axis: int = 0
+) -> Tensor:
+    """Return `num` evenly spaced values from `start` to exactly `stop`, along a new axis."""
+    ends, (count,) = as_tensors((start, stop)), as_shape("linspace", [num])
+    dtype = common_dtype("linspace", ends, NUMBERS)
+    dtype = dtype if dtype.is_floating else dtypes.float64
+    shape = broadcast_shapes("linspace", *[x._shape for x in ends])
+    axis = as_axis("linspace", axis, len(shape) + 1)
+    first, last = (expand_dims(spread(cast(x, dtype._wide), shape), axis) for x in ends)
+    steps = with_shape(iota(count), (count, *(1,) * (len(shape) - axis)))
+    gaps = max(count - 1, 1)
+    values = first + cast(steps, first.dtype) * ((last - first) / gaps)
+    return cast(select(equal(steps, gaps), last, values), dtype)
+
+
+def eye(
+    num_rows: Any,
+    num_columns: Any = None,
+    batch_shape: Any = None,
+    dtype: DTypeLike = dtypes.float32,
+    name: str | None = None,
+) -> Tensor:
+    """Return a matrix with ones on its diagonal and zeros elsewhere, or a batch of them."""
+    rows, columns = as_shape("eye", [num_rows, num_rows if num_columns is None else num_columns])
+    batch = () if batch_shape is None else as_shape("eye", batch_shape)
+    diagonal = equal(with_shape(iota(rows), (rows, 1)), iota(columns))
+    return spread(cast(diagonal, dtype), (*batch, rows, columns))
+
+
+def sequence_mask(
+    lengths: TensorLike,
+    maxlen: Any = None,
+    dtype: DTypeLike = dtypes.bool_,
+    name: str | None = None,
+) -> Tensor:
+    """Mark the first `lengths` of `maxlen` places along a new last axis.
+
+    Without `maxlen` the longest length is read, and a GPU waits for it.
+    """
+    counts = as_tensor(lengths)
+    if common_dtype("sequence_mask", (counts,), NUMBERS) is not dtypes.int32:
+        counts = cast(counts, dtypes.int64)
+    longest = counts._host().max(initial=0) if maxlen is None else maxlen
+    (length,) = as_shape("sequence_mask", [longest])
+    return cast(iota(length, counts.dtype) < expand_dims(counts, -1), dtype)

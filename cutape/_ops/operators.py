@@ -8,9 +8,9 @@ from typing import Any
 from cutape._core.tensor import Operand, Tensor
 from cutape._ops import elementwise as ew
 from cutape._ops.convert import as_tensor
+from cutape._ops.indexing import getitem
 from cutape._ops.joining import unstack
 from cutape._ops.products import matmul
-from cutape._ops.slicing import getitem
 from cutape._ops.views import identity
 
 _ARITHMETIC: dict[str, Callable[..., Tensor]] = {

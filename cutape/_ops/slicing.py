@@ -1,4 +1,4 @@
-"""Strided slices, and ``x[...]``."""
+"""Strided slices, and the keys that name them."""
 
 from __future__ import annotations
 
@@ -13,9 +13,8 @@ from cutape._core.errors import InvalidArgumentError
 from cutape._core.primitive import Family, Primitive
 from cutape._core.shapes import Shape
 from cutape._core.strides import Strides
-from cutape._core.tensor import Tensor, TensorLike
-from cutape._ops.convert import as_tensor
-from cutape._ops.views import view, with_shape
+from cutape._core.tensor import Tensor
+from cutape._ops.views import view
 
 
 @functools.lru_cache(maxsize=4096)
@@ -128,9 +127,3 @@ def parse_key(shape: Shape, key: Any) -> tuple[tuple[Shape, Shape, Shape], Shape
             )
     starts, steps = tuple([r.start for r in picked]), tuple([r.step for r in picked])
     return (tuple(map(len, picked)), starts, steps), tuple(result)
-
-
-def getitem(tensor: TensorLike, key: Any) -> Tensor:
-    x = as_tensor(tensor)
-    arguments, shape = parse_key(x._shape, key)
-    return with_shape(window(x, *arguments), shape)

@@ -14,6 +14,12 @@ from cutape._core.shapes import TensorShape
 from cutape._core.tensor import Cell, Tensor, TensorLike, next_id
 from cutape._ops.convert import as_tensor, convert_to_tensor
 from cutape._ops.elementwise import add, subtract
+from cutape._ops.gathering import (
+    tensor_scatter_nd_add,
+    tensor_scatter_nd_sub,
+    tensor_scatter_nd_update,
+)
+from cutape._ops.indexing import getitem, with_item
 from cutape._ops.views import identity
 
 
@@ -126,6 +132,31 @@ class Variable(Cell):
         """Subtract `delta` from the value."""
         return self._update("assign_sub", delta, subtract)
 
+    def _change(self, op: Callable[..., Tensor], where: Any, value: TensorLike) -> Variable:
+        with using(recorders=()):
+            return self.assign(op(self._read(), where, value))
+
+    def scatter_nd_update(
+        self, indices: TensorLike, updates: TensorLike, name: str | None = None
+    ) -> Variable:
+        """Replace the elements or slices at `indices`. Of updates to one place, the last wins."""
+        return self._change(tensor_scatter_nd_update, indices, updates)
+
+    def scatter_nd_add(
+        self, indices: TensorLike, updates: TensorLike, name: str | None = None
+    ) -> Variable:
+        """Add `updates` to the elements or slices at `indices`."""
+        return self._change(tensor_scatter_nd_add, indices, updates)
+
+    def scatter_nd_sub(
+        self, indices: TensorLike, updates: TensorLike, name: str | None = None
+    ) -> Variable:
+        """Subtract `updates` from the elements or slices at `indices`."""
+        return self._change(tensor_scatter_nd_sub, indices, updates)
+
+    def __getitem__(self, key: Any) -> VariableSlice:
+        return VariableSlice(getitem(self, key), self, key)
+
     def _refuse_in_place(self, other: TensorLike) -> Any:
         raise RuntimeError(
             f"`+=` and the like would replace the variable {self.name} by a tensor. To change it, "
@@ -147,3 +178,18 @@ class Variable(Cell):
             f"<tf.Variable '{self.name}' shape={self._shape} dtype={self.dtype.name}, "
             f"numpy={self._shown(repr)}>"
         )
+
+
+class VariableSlice(Tensor):
+    """``variable[key]``: a snapshot like any other read, which also knows where it came from."""
+
+    __slots__ = ("_key", "_variable")
+
+    def __init__(self, value: Tensor, variable: Variable, key: Any) -> None:
+        super().__init__(value._data, value._shape, value.dtype, value._owner)
+        self._id = value._id  # to a tape, the two are one tensor
+        self._variable, self._key = variable, key
+
+    def assign(self, value: TensorLike, name: str | None = None) -> Variable:
+        """Replace this part of the variable by `value`, which is broadcast to its shape."""
+        return self._variable._change(with_item, self._key, value)
