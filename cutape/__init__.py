@@ -4,7 +4,7 @@
 import cutape._ops.operators as _operators  # noqa: F401
 
 # isort: split
-from cutape import autodiff, config, errors, keras, linalg, math, nest, nn, random
+from cutape import autodiff, config, errors, image, keras, linalg, math, nest, nn, random
 from cutape._autodiff.batching import vectorized_map
 from cutape._autodiff.custom import custom_gradient, grad_pass_through
 from cutape._autodiff.recompute import recompute_grad
@@ -34,7 +34,17 @@ from cutape._module import Module
 from cutape._ops.arranging import ensure_shape, meshgrid, pad, repeat, reverse, roll, tile
 from cutape._ops.clipping import clip_by_global_norm, clip_by_norm, clip_by_value
 from cutape._ops.constructors import arange as range
-from cutape._ops.constructors import fill, one_hot, ones, ones_like, zeros, zeros_like
+from cutape._ops.constructors import (
+    eye,
+    fill,
+    linspace,
+    one_hot,
+    ones,
+    ones_like,
+    sequence_mask,
+    zeros,
+    zeros_like,
+)
 from cutape._ops.contractions import einsum, tensordot
 from cutape._ops.control import cond, map_fn, scan, while_loop
 from cutape._ops.convert import constant, convert_to_tensor, is_tensor
@@ -70,7 +80,6 @@ from cutape._ops.elementwise import (
     subtract,
     tanh,
 )
-from cutape._ops.elementwise import select as where
 from cutape._ops.gathering import (
     IndexedSlices,
     gather,
@@ -80,6 +89,7 @@ from cutape._ops.gathering import (
     tensor_scatter_nd_sub,
     tensor_scatter_nd_update,
 )
+from cutape._ops.indexing import boolean_mask, slice, where
 from cutape._ops.joining import concat, split, stack, unstack
 from cutape._ops.products import matmul
 from cutape._ops.reductions import (
@@ -92,6 +102,8 @@ from cutape._ops.reductions import (
     reduce_min,
     reduce_sum,
 )
+from cutape._ops.scans import cumsum, reduce_prod
+from cutape._ops.sorting import argsort, sort
 from cutape._ops.statistics import norm, reduce_logsumexp
 from cutape._ops.tensor_array import TensorArray
 from cutape._ops.trigonometry import acos, acosh, asin, asinh, atan, atan2, atanh, cosh, sinh, tan
@@ -133,6 +145,7 @@ __all__ = [
     "add_n",
     "argmax",
     "argmin",
+    "argsort",
     "as_dtype",
     "asin",
     "asinh",
@@ -142,6 +155,7 @@ __all__ = [
     "autodiff",
     "bfloat16",
     "bool",
+    "boolean_mask",
     "broadcast_to",
     "cast",
     "clip_by_global_norm",
@@ -154,6 +168,7 @@ __all__ = [
     "convert_to_tensor",
     "cos",
     "cosh",
+    "cumsum",
     "custom_gradient",
     "device",
     "divide",
@@ -163,6 +178,7 @@ __all__ = [
     "errors",
     "exp",
     "expand_dims",
+    "eye",
     "fill",
     "float16",
     "float32",
@@ -174,6 +190,7 @@ __all__ = [
     "greater",
     "greater_equal",
     "identity",
+    "image",
     "init_scope",
     "initializers",
     "int8",
@@ -185,6 +202,7 @@ __all__ = [
     "less",
     "less_equal",
     "linalg",
+    "linspace",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -220,6 +238,7 @@ __all__ = [
     "reduce_max",
     "reduce_mean",
     "reduce_min",
+    "reduce_prod",
     "reduce_sum",
     "repeat",
     "reshape",
@@ -228,12 +247,15 @@ __all__ = [
     "round",
     "scan",
     "scatter_nd",
+    "sequence_mask",
     "shape",
     "sigmoid",
     "sign",
     "sin",
     "sinh",
     "size",
+    "slice",
+    "sort",
     "split",
     "sqrt",
     "square",

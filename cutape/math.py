@@ -58,6 +58,19 @@ from cutape._ops.reductions import (
     reduce_min,
     reduce_sum,
 )
+from cutape._ops.scans import cumprod, cumsum, reduce_prod
+from cutape._ops.segments import (
+    segment_max,
+    segment_mean,
+    segment_min,
+    segment_sum,
+    unsorted_segment_max,
+    unsorted_segment_mean,
+    unsorted_segment_min,
+    unsorted_segment_sqrt_n,
+    unsorted_segment_sum,
+)
+from cutape._ops.sorting import top_k
 from cutape._ops.special import digamma, erf, erfc, lgamma, xdivy, xlogy
 from cutape._ops.statistics import count_nonzero, reduce_logsumexp, reduce_std, reduce_variance
 from cutape._ops.trigonometry import acos, acosh, asin, asinh, atan, atan2, atanh, cosh, sinh, tan
@@ -79,6 +92,8 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cumprod",
+    "cumsum",
     "digamma",
     "divide",
     "divide_no_nan",
@@ -120,11 +135,16 @@ __all__ = [
     "reduce_max",
     "reduce_mean",
     "reduce_min",
+    "reduce_prod",
     "reduce_std",
     "reduce_sum",
     "reduce_variance",
     "round",
     "rsqrt",
+    "segment_max",
+    "segment_mean",
+    "segment_min",
+    "segment_sum",
     "sigmoid",
     "sign",
     "sin",
@@ -137,6 +157,12 @@ __all__ = [
     "subtract",
     "tan",
     "tanh",
+    "top_k",
+    "unsorted_segment_max",
+    "unsorted_segment_mean",
+    "unsorted_segment_min",
+    "unsorted_segment_sqrt_n",
+    "unsorted_segment_sum",
     "xdivy",
     "xlogy",
 ]

@@ -36,6 +36,7 @@ from cutape._ops.softmax import (
     softmax_cross_entropy_with_logits,
     sparse_softmax_cross_entropy_with_logits,
 )
+from cutape._ops.sorting import top_k
 from cutape._ops.statistics import moments
 
 __all__ = [
@@ -75,5 +76,6 @@ __all__ = [
     "sparse_softmax_cross_entropy_with_logits",
     "swish",
     "tanh",
+    "top_k",
     "weighted_cross_entropy_with_logits",
 ]
