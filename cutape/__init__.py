@@ -10,6 +10,9 @@ from cutape._autodiff.custom import custom_gradient, grad_pass_through
 from cutape._autodiff.recompute import recompute_grad
 from cutape._autodiff.tape import GradientTape, UnconnectedGradients
 from cutape._backends.placement import device
+from cutape._compiler.function import executing_eagerly, function
+from cutape._compiler.host_ops import numpy_function, print, py_function
+from cutape._compiler.signature import TensorSpec
 from cutape._core.dispatch import init_scope
 from cutape._core.dtypes import (
     DType,
@@ -136,6 +139,7 @@ __all__ = [
     "Tensor",
     "TensorArray",
     "TensorShape",
+    "TensorSpec",
     "UnconnectedGradients",
     "Variable",
     "abs",
@@ -176,6 +180,7 @@ __all__ = [
     "ensure_shape",
     "equal",
     "errors",
+    "executing_eagerly",
     "exp",
     "expand_dims",
     "eye",
@@ -184,6 +189,7 @@ __all__ = [
     "float32",
     "float64",
     "floor",
+    "function",
     "gather",
     "gather_nd",
     "grad_pass_through",
@@ -220,6 +226,7 @@ __all__ = [
     "nn",
     "norm",
     "not_equal",
+    "numpy_function",
     "one_hot",
     "ones",
     "ones_initializer",
@@ -227,6 +234,8 @@ __all__ = [
     "optimizers",
     "pad",
     "pow",
+    "print",
+    "py_function",
     "random",
     "random_normal_initializer",
     "range",

@@ -1,6 +1,7 @@
 """The exceptions and warnings that cutape raises."""
 
 from cutape._backends.placement import GpuUnavailableWarning
+from cutape._compiler.function import EagerFallbackWarning, RetracingWarning
 from cutape._core.errors import (
     DataLossError,
     InvalidArgumentError,
@@ -12,10 +13,12 @@ from cutape._core.errors import (
 
 __all__ = [
     "DataLossError",
+    "EagerFallbackWarning",
     "GpuUnavailableWarning",
     "InvalidArgumentError",
     "NotFoundError",
     "OpError",
     "OutOfRangeError",
     "ResourceExhaustedError",
+    "RetracingWarning",
 ]

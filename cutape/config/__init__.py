@@ -6,12 +6,15 @@ from cutape._backends.placement import (
     list_physical_devices,
     set_visible_devices,
 )
+from cutape._core.settings import functions_run_eagerly, run_functions_eagerly
 from cutape.config import experimental
 
 __all__ = [
     "PhysicalDevice",
     "experimental",
+    "functions_run_eagerly",
     "get_visible_devices",
     "list_physical_devices",
+    "run_functions_eagerly",
     "set_visible_devices",
 ]
