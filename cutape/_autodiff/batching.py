@@ -221,7 +221,9 @@ def map_examples(
             raise
         reason = signal.reason
     else:
-        return nest.pack_sequence_as(result, [y if y is None else batcher.unwrap(y) for y in leaves])
+        return nest.pack_sequence_as(
+            result, [y if y is None else batcher.unwrap(y) for y in leaves]
+        )
     if not size:
         raise ValueError(f"vectorized_map: the function needs an example to run on, as {reason}.")
     on_loop(reason)
@@ -243,7 +245,9 @@ def vectorized_map(
         if not fallback_to_while_loop:
             raise ValueError(f"{message} To allow that, pass fallback_to_while_loop=True.")
         if warn:
-            warnings.warn(f"{message} Pass warn=False to accept that.", RuntimeWarning, stacklevel=4)
+            warnings.warn(
+                f"{message} Pass warn=False to accept that.", RuntimeWarning, stacklevel=4
+            )
 
     batches = [spread(x, (size, *x._shape[1:])) for x in tensors]
     return map_examples(lambda *xs: fn(nest.pack_sequence_as(elems, xs)), batches, size, on_loop)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cutape._autodiff.backward import Entry, Joint, Part
+from cutape._autodiff.origin import Line
 from cutape._core.tensor import Cell, Operand
 
 
@@ -25,7 +26,7 @@ class Trail:
     exports: dict[int, int] = dataclasses.field(default_factory=dict)  # when Python first read it
     switches: list[int] = dataclasses.field(default_factory=list)  # recording went on, off, on, ...
     # With debug=True, the user's line for ("made" | "used" | "exported" | "opened", a number).
-    lines: dict[tuple[str, int], str] | None = None
+    lines: dict[tuple[str, int], Line] | None = None
 
     def at(self, event: str, key: int) -> str:
         line = (self.lines or {}).get((event, key))
@@ -94,7 +95,9 @@ class Explainer:
             )
         if source._id not in self.slots:
             if isinstance(source, Cell) and not source.trainable:
-                return f"{name} is not trainable. Call tape.watch on it, or make it trainable.{used}"
+                return (
+                    f"{name} is not trainable. Call tape.watch on it, or make it trainable.{used}"
+                )
             if not isinstance(source, Cell) or not self.watches_variables:
                 why = ", as watch_accessed_variables is False" * isinstance(source, Cell)
                 return f"{name} is not watched{why}. Call tape.watch on it before using it.{used}"
@@ -103,7 +106,9 @@ class Explainer:
         ends = {self._node(y._id) for y in targets}
         cuts = list(dict.fromkeys(cut for node, cut in reached if node in ends))
         if "" in cuts:
-            return f"{name} reaches the target, but a custom gradient on the way returns None for it."
+            return (
+                f"{name} reaches the target, but a custom gradient on the way returns None for it."
+            )
         if cuts:
             return f"{name} reaches the target, but is cut off by {'; and by '.join(cuts)}."
         block = trail.at("opened", 0)

@@ -5,20 +5,28 @@ from __future__ import annotations
 import linecache
 import sys
 from types import FrameType
+from typing import NamedTuple
 
 
-def is_ours(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in ("cutape", "contextlib")
+class Line(NamedTuple):
+    path: str
+    number: int
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.path, self.number).strip()
+        return f"{self.path}:{self.number}" + (f" (`{text}`)" if text else "")
 
 
-def user_lines(most: int = 1) -> list[str]:
-    """The innermost calls from outside cutape, each as its file, its line number and its text."""
-    lines: list[str] = []
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def user_lines(most: int = 1) -> list[Line]:
+    """The calls in progress from outside cutape, innermost first."""
+    lines: list[Line] = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and len(lines) < most:
-        if not is_ours(frame):
-            path, number = frame.f_code.co_filename, frame.f_lineno
-            text = linecache.getline(path, number).strip()
-            lines.append(f"{path}:{number}" + (f" (`{text}`)" if text else ""))
+        if module_of(frame).partition(".")[0] not in ("cutape", "contextlib"):
+            lines.append(Line(frame.f_code.co_filename, frame.f_lineno))
         frame = frame.f_back
-    return lines or ["an unknown line"]
+    return lines or [Line("<unknown>", 0)]

@@ -120,9 +120,13 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
 
         def call(runner: _Journal, tensors: Sequence[Tensor]) -> Any:
             fresh = iter(tensors)
-            args, kwargs = nest.map_structure(lambda x: next(fresh) if _is_float(x) else x, structure)
+            args, kwargs = nest.map_structure(
+                lambda x: next(fresh) if _is_float(x) else x, structure
+            )
             with using(runner):
-                return nest.map_structure(lambda y: y if y is None else identity(y), f(*args, **kwargs))
+                return nest.map_structure(
+                    lambda y: y if y is None else identity(y), f(*args, **kwargs)
+                )
 
         def first_run() -> tuple[_Journal, Any]:
             journal = _Journal()
@@ -130,7 +134,9 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
                 return journal, call(journal, [x._alias() for x in arguments])
 
         journal, result = first_run()
-        if journal.made_variables and any(isinstance(v, RandomState) for v, _ in journal.reads.values()):
+        if journal.made_variables and any(
+            isinstance(v, RandomState) for v, _ in journal.reads.values()
+        ):
             journal, result = first_run()  # initializers took draws that no later run will
         reads, captured = journal.reads, list(journal.captured.values())
         used = [(v, values[0]) for v, values in reads.values() if v.dtype.is_floating]

@@ -61,7 +61,11 @@ class GradientTape:
     """
 
     def __init__(
-        self, persistent: bool = False, watch_accessed_variables: bool = True, *, debug: bool = False
+        self,
+        persistent: bool = False,
+        watch_accessed_variables: bool = True,
+        *,
+        debug: bool = False,
     ) -> None:
         self._persistent = persistent
         self._watch_accessed_variables = watch_accessed_variables

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextvars
 import threading
+import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -21,11 +22,17 @@ class Context(threading.local):
 
     # Set by `_backends`, and called when a thread first needs a device.
     default_backend: Callable[[], Backend]
+    # For a recorder that serves every thread: what a new one starts with, and each one's state.
+    first_recorders: ClassVar[tuple[Recorder, ...]] = ()
+    of_threads: ClassVar[weakref.WeakKeyDictionary[threading.Thread, dict[str, Any]]] = (
+        weakref.WeakKeyDictionary()
+    )
 
     def __init__(self) -> None:
         self.chosen: Executor | None = None
         self.host: Executor | None = None  # the same, if it is the CPU; ops have a fast path for it
-        self.recorders: tuple[Recorder, ...] = ()
+        self.recorders: tuple[Recorder, ...] = self.first_recorders
+        self.of_threads[threading.current_thread()] = vars(self)
         # NumPy keeps its error state in a context variable. Calls made inside this context give
         # inf and NaN without warning, at a fraction of the cost of `np.errstate`.
         silent = contextvars.Context()

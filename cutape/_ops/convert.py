@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,22 @@ from cutape._core.tensor import Operand, Tensor, TensorLike
 
 _SEQUENCES = (list, tuple, range)
 _PYTHON_TYPES = frozenset({bool, int, float})
+
+copy_foreign: Callable[[Any], Tensor]  # set by `_interop`, which knows the devices
+
+
+def _is_foreign(value: Any) -> bool:
+    """Whether this is an array of a library such as CuPy or PyTorch."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, (np.ndarray, Operand))
+
+
+def _from_foreign(value: Any, hint: DType | None, truncate: bool) -> Tensor:
+    from cutape._ops.elementwise import cast  # which is built on this module
+
+    x = copy_foreign(value)  # noqa: F821
+    if hint is None or hint.is_floating or np.can_cast(x.dtype._numpy, hint._numpy):
+        return cast(x, hint or x.dtype)
+    return as_tensor(x._host(), hint, truncate)  # only the values can tell whether they fit
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -101,6 +117,8 @@ def as_tensor(value: TensorLike, hint: DType | None = None, truncate: bool = Fal
         from_python = not any(issubclass(item, (np.ndarray, np.floating)) for item in kinds)
     elif hasattr(value, "__tf_tensor__"):
         return as_tensor(value.__tf_tensor__(dtype=hint), hint)
+    elif not from_python and _is_foreign(value):
+        return _from_foreign(value, hint, truncate)
     array = _to_array(value, hint, from_python, truncate)
     return executor().from_numpy(array, as_dtype(array.dtype), copy=not from_python)
 
@@ -118,6 +136,8 @@ def as_tensors(values: Sequence[TensorLike], hint: DType | None = None) -> list[
     dtype = _dtype_of_tensor_in(values)
     if dtype is None:
         dtype = hint
+    if dtype is None and any(map(_is_foreign, values)):
+        return as_tensors([as_tensor(x) if _is_foreign(x) else x for x in values])
     if dtype is None and values:
         arrays = [x for x in values if isinstance(x, (np.ndarray, np.generic))]
         candidates = [as_dtype(x.dtype) for x in arrays[:1]] or [

@@ -86,6 +86,10 @@ class TensorArray:
     def unstack(self, value: TensorLike, name: str | None = None) -> Self:
         """Set the first elements to the slices of `value` along axis 0."""
         rows = unstack(as_tensor(value, self.dtype))
+        if len(rows) > len(self._items) and not self.dynamic_size:
+            raise ValueError(
+                f"TensorArray.unstack: {len(rows)} slices do not fit in size {len(self._items)}."
+            )
         return self._store("unstack", range(len(rows)), rows)
 
     def scatter(self, indices: TensorLike, value: TensorLike, name: str | None = None) -> Self:

@@ -1,0 +1,96 @@
+"""Sharing device memory with other libraries. CuPy speaks DLPack for us, and orders the streams."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import cupy
+from cupy.cuda import runtime
+
+from cutape._backends.cuda import copies
+from cutape._backends.cuda.arrays import WIDEST_ACCESS, Buffer, DeviceArray, layout_of
+from cutape._backends.cuda.backend import CudaBackend
+from cutape._core.dtypes import as_dtype
+from cutape._core.tensor import Tensor
+
+_LEGACY_STREAM = 1  # as DLPack and the CUDA array interface both number it
+
+
+def can_share(x: Tensor) -> bool:
+    """A constant on the host has no buffer of its own, and a compiled step overwrites a home.
+
+    PyTorch has no negative strides.
+    """
+    array = x._data
+    return (
+        type(array) is DeviceArray
+        and not array.buffer.is_home
+        and min(array.layout.strides, default=0) >= 0
+    )
+
+
+def _as_cupy(backend: CudaBackend, x: Tensor, copy: bool) -> Any:
+    backend.device.activate()
+    array = x._data
+    if copy or not can_share(x):
+        on_device = type(array) is DeviceArray
+        array = copies.clone(backend.device, array) if on_device else backend.upload(array, x.dtype)
+        if not copy:
+            x._data = array  # the array interface counts on the tensor to keep the memory alive
+    buffer, layout = array.buffer, array.layout
+    buffer.is_foreign = True
+    extent = sum((size - 1) * step for size, step in zip(layout.shape, layout.strides, strict=True))
+    nbytes = (extent + 1) * x.dtype.size if layout.size else 0
+    memory = cupy.cuda.UnownedMemory(array.argument, nbytes, buffer, backend.device.number)
+    strides = None if layout.is_dense else [step * x.dtype.size for step in layout.strides]
+    return cupy.ndarray(layout.shape, x.dtype._numpy, cupy.cuda.MemoryPointer(memory, 0), strides)
+
+
+def to_capsule(backend: CudaBackend, x: Tensor, copy: bool, stream: Any, max_version: Any) -> Any:
+    """The consumer's `stream` is made to wait for our work so far."""
+    shared = _as_cupy(backend, x, copy)
+    with backend.device.stream:
+        return shared.__dlpack__(stream=stream, max_version=max_version)
+
+
+def array_interface(backend: CudaBackend, x: Tensor) -> dict[str, Any]:
+    return {**_as_cupy(backend, x, False).__cuda_array_interface__, "stream": _LEGACY_STREAM}
+
+
+def from_producer(backend: CudaBackend, producer: Any) -> Tensor:
+    """Our stream is made to wait for the producer's work so far."""
+    device = backend.device
+    device.activate()
+    with device.stream:
+        array = cupy.from_dlpack(producer)
+    dtype, address = as_dtype(array.dtype), array.data.ptr
+    if address % dtype.size:
+        raise BufferError(f"from_dlpack: the {dtype.name} array is not aligned. Copy it first.")
+    strides = [step // dtype.size for step in array.strides]
+    layout = layout_of(array.shape, dtype, strides, math.gcd(address, WIDEST_ACCESS))
+    buffer = Buffer(array, address, 0, device.ledger)  # its bytes are the producer's to count
+    buffer.is_foreign = True
+    return Tensor(DeviceArray(buffer, 0, layout), array.shape, dtype, backend)
+
+
+def copy_of(backend: CudaBackend, shared: Tensor, streams: Iterable[int]) -> Tensor:
+    """The producer may overwrite its array at once, so its `streams` wait until it is copied."""
+    array = copies.clone(backend.device, shared._data)
+    for stream in {cupy.cuda.get_current_stream().ptr, *streams} - {0, _LEGACY_STREAM}:
+        copied = cupy.cuda.Event(disable_timing=True)
+        copied.record(backend.device.stream)
+        runtime.streamWaitEvent(stream, copied.ptr)
+    return Tensor(array, shared._shape, shared.dtype, backend)
+
+
+def release_pools(backend: CudaBackend) -> int:
+    """Return the bytes of device memory that went back to the driver."""
+    backend.device.activate()
+    pool = cupy.get_default_memory_pool()
+    before = pool.total_bytes()
+    backend.device.stream.synchronize()
+    pool.free_all_blocks()
+    cupy.get_default_pinned_memory_pool().free_all_blocks()
+    return int(before - pool.total_bytes())

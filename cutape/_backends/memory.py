@@ -1,0 +1,63 @@
+"""How much device memory is in use, and giving back what is not."""
+
+from __future__ import annotations
+
+import tracemalloc
+from typing import Any
+
+from cutape._backends import placement
+from cutape._backends.placement import PhysicalDevice, backend_named, list_physical_devices
+
+
+def _backend(op: str, device: str) -> Any:
+    try:
+        return backend_named(device)
+    except RuntimeError as error:
+        raise ValueError(f"{op}: {error}") from None
+
+
+def get_memory_info(device: str) -> dict[str, int]:
+    """Return the bytes that tensors hold on a device such as "GPU:0": "current" and "peak".
+
+    For the CPU they are the figures of `tracemalloc`, which are 0 unless it has been started.
+    """
+    backend = _backend("get_memory_info", device)
+    if backend.is_host:
+        current, peak = tracemalloc.get_traced_memory()
+    else:
+        current, peak = backend.device.ledger.current, backend.device.ledger.peak
+    return {"current": current, "peak": peak}
+
+
+def reset_memory_stats(device: str) -> None:
+    """Start a device's peak again from what is in use now."""
+    backend = _backend("reset_memory_stats", device)
+    if backend.is_host:
+        tracemalloc.reset_peak()
+    else:
+        backend.device.ledger.peak = backend.device.ledger.current
+
+
+def get_memory_growth(device: PhysicalDevice) -> bool:
+    """Return True: a GPU's memory is always taken as it is needed."""
+    if device not in list_physical_devices("GPU"):
+        raise ValueError(
+            f"Memory growth is for one of list_physical_devices('GPU'), not {device!r}."
+        )
+    return True
+
+
+def set_memory_growth(device: PhysicalDevice, enable: bool) -> None:
+    """Accept ``enable=True``, which is how cutape always behaves."""
+    if get_memory_growth(device) and not enable:
+        raise ValueError("set_memory_growth: enable=False is not supported. Memory always grows.")
+
+
+def release_cached_memory() -> int:
+    """Give the GPU memory that is cached for reuse back to the driver, and return how many bytes."""
+    gpus: list[Any] = list(placement._gpus.values())
+    if not gpus:
+        return 0
+    from cutape._backends.cuda.exchange import release_pools
+
+    return sum(map(release_pools, gpus))

@@ -1,0 +1,190 @@
+"""Sharing memory with NumPy, CuPy and PyTorch. Importing this module gives tensors the protocols."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from typing import Any
+
+import numpy as np
+
+from cutape._backends import placement
+from cutape._backends.cpu.backend import CPU
+from cutape._core import dtypes
+from cutape._core.dispatch import executor
+from cutape._core.tensor import Tensor, TensorLike
+from cutape._ops import convert
+
+# DLPack's numbers for kinds of device, and for kinds of element.
+_HOST, _CUDA, _PINNED_HOST = 1, 2, 3
+_UNSIGNED, _BFLOAT = 1, 4
+_HEADER_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+
+
+class _Header(ctypes.Structure):
+    """The start of a DLTensor."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+    )
+
+
+def _header(capsule: Any) -> _Header:
+    signature = (ctypes.py_object, ctypes.c_char_p)
+    is_valid = ctypes.PYFUNCTYPE(ctypes.c_int, *signature)(("PyCapsule_IsValid", ctypes.pythonapi))
+    find = ctypes.PYFUNCTYPE(ctypes.c_void_p, *signature)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    for name, offset in _HEADER_OFFSETS.items():
+        if is_valid(capsule, name):
+            return _Header.from_address(find(capsule, name) + offset)
+    if type(capsule).__name__ == "PyCapsule":
+        raise ValueError("from_dlpack: this capsule has been consumed. Each can be used only once.")
+    raise TypeError(
+        f"from_dlpack: expected a capsule or an array with __dlpack__, not {type(capsule).__name__}."
+    )
+
+
+class _Capsule:
+    """A capsule that has been made already, in the form that consumers take."""
+
+    def __init__(self, capsule: Any) -> None:
+        self.capsule, header = capsule, _header(capsule)
+        self.device = header.device_type, header.device_id
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device
+
+
+def _from_host(producer: Any) -> Tensor:
+    try:
+        capsule = producer.__dlpack__(max_version=(1, 0))
+    except TypeError:  # a producer from before DLPack 1
+        capsule = producer.__dlpack__()
+    header = _header(capsule)
+    is_bfloat = header.code == _BFLOAT
+    if is_bfloat:  # NumPy refuses the type, but takes the same bits as integers
+        header.code = _UNSIGNED
+    array = np.from_dlpack(_Capsule(capsule))
+    dtype = dtypes.bfloat16 if is_bfloat else dtypes.as_dtype(array.dtype)
+    return CPU.from_numpy(array.view(dtype._numpy), dtype, copy=False)
+
+
+def _to_host_capsule(array: Any, copy: bool, max_version: Any) -> Any:
+    array = np.array(array, order="C") if copy else array
+    is_bfloat = array.dtype == dtypes.bfloat16._numpy
+    capsule = (array.view(np.uint16) if is_bfloat else array).__dlpack__(max_version=max_version)
+    if is_bfloat:
+        _header(capsule).code = _BFLOAT
+    return capsule
+
+
+def from_dlpack(dlcapsule: Any) -> Tensor:
+    """Return a tensor on the memory of a NumPy, CuPy or PyTorch array, or of a DLPack capsule.
+
+    The tensor is on the array's device. Do not change the array while the tensor is in use.
+    """
+    if isinstance(dlcapsule, np.ndarray) and dlcapsule.dtype == dtypes.bfloat16._numpy:
+        return CPU.from_numpy(dlcapsule.view(), dtypes.bfloat16, copy=False)
+    producer = dlcapsule if hasattr(dlcapsule, "__dlpack__") else _Capsule(dlcapsule)
+    kind, number = producer.__dlpack_device__()
+    if kind in (_HOST, _PINNED_HOST):
+        return _from_host(producer)
+    visible = placement._visible_gpus()
+    if kind != _CUDA or number not in visible:
+        raise BufferError(
+            f"from_dlpack: the array is on DLPack's device ({int(kind)}, {number}), but cutape "
+            f"uses the CPU and the CUDA devices {visible}. Move it to one of those."
+        )
+    from cutape._backends.cuda import exchange
+
+    backend: Any = placement.backend_named(f"GPU:{visible.index(number)}")
+    return exchange.from_producer(backend, producer)
+
+
+def to_dlpack(tf_tensor: TensorLike) -> Any:
+    """Return a DLPack capsule on the tensor's memory, for use on the default stream."""
+    return _dlpack(convert.as_tensor(tf_tensor))
+
+
+def _backend_of(x: Tensor) -> Any:
+    if not x._concrete():
+        x._host()  # it has no memory yet: this makes `function` or `vectorized_map` run eagerly
+    return x._owner.backend
+
+
+def _dlpack_device(x: Tensor) -> tuple[int, int]:
+    backend: Any = x._owner.backend
+    return (_HOST, 0) if backend.is_host else (_CUDA, backend.device.number)
+
+
+def _dlpack(
+    x: Tensor,
+    *,
+    stream: Any = None,
+    max_version: Any = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    backend = _backend_of(x)
+    x._on_export()
+    place = _dlpack_device(x)
+    if dl_device is not None and tuple(dl_device) != place:
+        if dl_device[0] != _HOST or copy is False:
+            raise BufferError(f"__dlpack__: the tensor is on device {place}, not {dl_device}.")
+        return _to_host_capsule(x._host(), True, max_version)
+    if backend.is_host:
+        # A variable adopts an array that owns its memory, but copies a view.
+        array = x._data = x._host().view()
+        can_share = array.flags.writeable and min(array.strides, default=0) >= 0
+    else:
+        from cutape._backends.cuda import exchange
+
+        can_share = exchange.can_share(x)
+    if copy is False and not can_share:
+        raise BufferError(
+            "__dlpack__: this tensor can only be shared as a copy, but copy is False."
+        )
+    if backend.is_host:
+        return _to_host_capsule(array, bool(copy) or not can_share, max_version)
+    return exchange.to_capsule(backend, x, bool(copy), stream, max_version)
+
+
+def _cuda_array_interface(x: Tensor) -> dict[str, Any]:
+    if x._owner.backend.is_host:
+        raise AttributeError("A tensor on the CPU has no __cuda_array_interface__.")
+    from cutape._backends.cuda import exchange
+
+    backend = _backend_of(x)
+    x._on_export()
+    return exchange.array_interface(backend, x)
+
+
+def _copy_foreign(value: Any) -> Tensor:
+    """Another library's array as a tensor of our own, on the device that runs ops now."""
+    torch = sys.modules.get("torch")
+    is_torch = torch is not None and isinstance(value, torch.Tensor)
+    shared = from_dlpack(value.detach() if is_torch else value)
+    backend: Any = executor().backend
+    if backend.is_host or shared._owner is not backend:
+        return executor().from_numpy(shared._host(), shared.dtype)
+    from cutape._backends.cuda import exchange
+
+    streams = [torch.cuda.current_stream(value.device).cuda_stream] if torch and is_torch else []
+    return exchange.copy_of(backend, shared, streams)
+
+
+convert.copy_foreign = _copy_foreign
+for _name, _member in {
+    "__dlpack__": _dlpack,
+    "__dlpack_device__": _dlpack_device,
+    "__cuda_array_interface__": property(_cuda_array_interface),
+}.items():
+    setattr(Tensor, _name, _member)
