@@ -4,7 +4,21 @@
 import cutape._ops.operators as _operators  # noqa: F401
 
 # isort: split
-from cutape import autodiff, config, errors, image, keras, linalg, math, nest, nn, random
+from cutape import (
+    autodiff,
+    config,
+    debugging,
+    errors,
+    experimental,
+    image,
+    keras,
+    linalg,
+    math,
+    nest,
+    nn,
+    random,
+    test,
+)
 from cutape._autodiff.batching import vectorized_map
 from cutape._autodiff.custom import custom_gradient, grad_pass_through
 from cutape._autodiff.recompute import recompute_grad
@@ -33,6 +47,7 @@ from cutape._core.dtypes import (
 from cutape._core.dtypes import bool_ as bool
 from cutape._core.shapes import TensorShape
 from cutape._core.tensor import Tensor
+from cutape._interop import from_dlpack
 from cutape._module import Module
 from cutape._ops.arranging import ensure_shape, meshgrid, pad, repeat, reverse, roll, tile
 from cutape._ops.clipping import clip_by_global_norm, clip_by_norm, clip_by_value
@@ -174,6 +189,7 @@ __all__ = [
     "cosh",
     "cumsum",
     "custom_gradient",
+    "debugging",
     "device",
     "divide",
     "einsum",
@@ -183,12 +199,14 @@ __all__ = [
     "executing_eagerly",
     "exp",
     "expand_dims",
+    "experimental",
     "eye",
     "fill",
     "float16",
     "float32",
     "float64",
     "floor",
+    "from_dlpack",
     "function",
     "gather",
     "gather_nd",
@@ -278,6 +296,7 @@ __all__ = [
     "tensor_scatter_nd_sub",
     "tensor_scatter_nd_update",
     "tensordot",
+    "test",
     "tile",
     "transpose",
     "uint8",

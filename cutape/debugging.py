@@ -1,0 +1,12 @@
+"""Checks on values."""
+
+from cutape._autodiff.assertions import assert_equal, assert_near, check_numerics
+from cutape._autodiff.numerics import disable_check_numerics, enable_check_numerics
+
+__all__ = [
+    "assert_equal",
+    "assert_near",
+    "check_numerics",
+    "disable_check_numerics",
+    "enable_check_numerics",
+]
