@@ -30,3 +30,14 @@ class DataLossError(OpError):
 
 class OutOfRangeError(OpError):
     """An iterator has no more elements."""
+
+
+def blame(error: Exception, line: object) -> Exception:
+    """Name the user's line in an error from a compiled step, whose traceback cannot show it."""
+    if line is not None:
+        note = f"In a compiled function, at {line}"
+        if isinstance(error, OpError):
+            error.args = (f"{error.message}\n{note}",)
+        else:
+            error.add_note(note)
+    return error

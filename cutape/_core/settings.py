@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class Settings:
     tensor_float_32: bool = False
     deterministic: bool = False
+    functions_run_eagerly: bool = False
 
 
 settings = Settings()
@@ -28,3 +29,13 @@ def tensor_float_32_execution_enabled() -> bool:
 def enable_op_determinism() -> None:
     """Make scatters give the same bits on every run. Every other op always does."""
     settings.deterministic = True
+
+
+def run_functions_eagerly(run_eagerly: bool) -> None:
+    """Make every `function` call its Python body, so that print and a debugger see values."""
+    settings.functions_run_eagerly = bool(run_eagerly)
+
+
+def functions_run_eagerly() -> bool:
+    """Return whether `run_functions_eagerly` is on."""
+    return settings.functions_run_eagerly

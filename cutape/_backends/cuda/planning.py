@@ -46,6 +46,16 @@ class Access(NamedTuple):
     alignment: int = WIDEST_ACCESS
 
 
+class MapLaunch(Launch):
+    """Its kernel runs with blocks of any size, so `bundles` can put it beside others."""
+
+    def __init__(
+        self, device: Device, kernel: Kernel, threads_needed: int, block: int, shape: bytes
+    ) -> None:
+        super().__init__(device, kernel, (ceil_div(threads_needed, block),), (block,), shape)
+        self.threads_needed = threads_needed
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
@@ -131,9 +141,7 @@ def _plan_map(
     packed = launch.pack(index, [elements, *launch.axes(*_in_chunks(sizes, strides, width))])
     loop = f"Map<{index}, V, K, {launch.padded_rank(len(sizes))}, {len(operands)}>"
     kernel = _map_kernel(program, ports, loop, width, chunks, len(packed))
-    return Launch(
-        device, kernel, (ceil_div(elements, threads * chunks * width),), (threads,), packed
-    )
+    return MapLaunch(device, kernel, ceil_div(elements, chunks * width), threads, packed)
 
 
 MAP_START = "Loop loop(shape, blockIdx.x);\n"

@@ -1,0 +1,233 @@
+"""A compiled step on a GPU: linked once, and then replayed as a CUDA graph or launched directly."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+from cupy.cuda import runtime
+
+from cutape._backends.cuda import copies, cublas, linking, transfer
+from cutape._backends.cuda.arrays import WIDEST_ACCESS, DeviceArray, layout_of
+from cutape._backends.cuda.backend import CudaBackend
+from cutape._backends.cuda.device import Device
+from cutape._backends.cuda.homes import home_of
+from cutape._backends.cuda.host_work import HostWork
+from cutape._backends.cuda.launch import Work
+from cutape._backends.cuda.linking import number_of
+from cutape._backends.cuda.recording import Entry, Recording, buffer_number, offset_in_buffer
+from cutape._core.dtypes import uint8, uint32
+from cutape._core.errors import blame
+from cutape._core.tensor import Cell, Tensor
+
+# A graph reads and writes fixed addresses, so arguments and results have to be copied. That is not
+# worth it for a few launches, nor when the copies take longer than the launches that they save.
+_MOST_DIRECT = 6
+_BYTES_COPIED_IN_A_LAUNCH = 6 << 20
+
+_capture_lock = threading.Lock()
+_capture_streams: dict[Device, Any] = {}
+
+
+class _GraphLaunch(Work):
+    label = "graph"
+
+    def __init__(self, device: Device, entries: Sequence[Entry]) -> None:
+        with _capture_lock:
+            if device not in _capture_streams:
+                _capture_streams[device] = cupy.cuda.Stream(non_blocking=True)
+            stream = _capture_streams[device]
+            if any(isinstance(entry.work, cublas.Gemm) for entry in entries):
+                cublas.handle(device, stream.ptr)  # making one synchronises, which ends a capture
+            was_collecting = gc.isenabled()
+            gc.disable()  # so might a finaliser
+            stream.begin_capture()
+            try:
+                for entry in entries:
+                    entry.work.start(entry.arguments, stream)
+            finally:
+                if was_collecting:
+                    gc.enable()
+                self._graph = stream.end_capture()
+
+    def start(self, arguments: tuple[Any, ...], stream: Any) -> None:
+        self._graph.launch(stream)
+
+
+class _Copy(Work):
+    label = "copy"
+
+    def __init__(self, nbytes: int) -> None:
+        self._nbytes = nbytes
+
+    def start(self, arguments: tuple[Any, ...], stream: Any) -> None:
+        source, target = arguments
+        runtime.memcpyAsync(target, source, self._nbytes, runtime.memcpyDeviceToDevice, stream.ptr)
+
+
+def _copy_all(recording: Recording, pairs: list[tuple[DeviceArray, DeviceArray]]) -> list[Entry]:
+    """The entries that copy each first array to its second, in at most two launches for most."""
+    pairs = [pair for pair in pairs if pair[0].layout.size]
+    if len(pairs) <= 2:
+        return [Entry(_Copy(a.layout.nbytes), (a.argument, b.argument), []) for a, b in pairs]
+    recording.entries, recording.origins = [], []
+    for pair in pairs:
+        nbytes = pair[0].layout.nbytes
+        word = uint8 if nbytes % 4 else uint32
+        flat = layout_of((nbytes // word.size,), word)
+        copies.copy(recording, *[DeviceArray(x.buffer, x.offset, flat) for x in pair])
+    return linking.share_launches(recording.entries)
+
+
+class CudaStep:
+    def __init__(
+        self,
+        backend: CudaBackend,
+        recording: Recording,
+        results: list[DeviceArray],
+        writes: list[tuple[Cell, DeviceArray]],
+    ) -> None:
+        self._backend, self._device = backend, backend.device
+        self._constants = recording.constants
+        outputs = {number_of(array): array for array in results}
+        self._results = [(list(outputs).index(number_of(x)), x.layout) for x in results]
+        self._output_layouts = [array.layout for array in outputs.values()]
+        linking.write_variables(recording, writes, set(outputs))
+        self._body = body = linking.share_launches(recording.entries)
+        self._sizes = recording.sizes
+
+        used = set().union(*(entry.buffers() for entry in body))
+        self._used = [i for i, array in enumerate(recording.arguments) if number_of(array) in used]
+        inputs = [recording.arguments[i] for i in self._used]
+        copied = sum(array.layout.nbytes for array in (*inputs, *outputs.values()))
+        self._is_graph = len(body) > max(_MOST_DIRECT, copied // _BYTES_COPIED_IN_A_LAUNCH)
+        # `per_call` are the buffers whose addresses differ from call to call.
+        per_call, before, after = [*inputs, *outputs.values()], [], []
+        if self._is_graph:
+            fixed, per_call = per_call, [recording.empty(array.layout) for array in per_call]
+            before = _copy_all(recording, list(zip(per_call, fixed[: len(inputs)], strict=False)))
+            after = _copy_all(recording, list(zip(fixed, per_call, strict=True))[len(inputs) :])
+        self._copies = len(before) + len(after)
+
+        written = {variable._id for variable, _ in writes}
+        self._variables = [(v, v._id in written) for v, _ in recording.variables.values()]
+        places = {
+            number_of(array): home_of(self._device, variable).array.argument
+            for variable, array in recording.variables.values()
+        }
+        slots = {number_of(array): slot for slot, array in enumerate(per_call)}
+        everything = before + body + after
+        places |= self._place_temporaries(everything, places.keys() | slots.keys())
+        for entry in everything:
+            entry.arguments = tuple(
+                places[n] + offset_in_buffer(x) if (n := buffer_number(x)) in places else x
+                for x in entry.arguments
+            )
+        self._device.load([e.work.kernel for e in everything if hasattr(e.work, "kernel")])
+        plan = before + (self._captured(body) if self._is_graph else body) + after
+        self._plan = [(entry, _patches(entry, slots)) for entry in plan]
+
+    def _place_temporaries(self, entries: list[Entry], placed: set[int]) -> dict[int, int]:
+        lifetimes: dict[int, tuple[int, int]] = {}
+        self._bytes_moved = {id(e): sum(self._sizes[n] for n in e.buffers()) for e in entries}
+        for step, entry in enumerate(entries):
+            for number in entry.buffers() - placed:
+                lifetimes[number] = lifetimes.get(number, (step,))[0], step
+        offsets, total = linking.plan_memory(lifetimes, self._sizes)
+        self._arena = self._device.empty(layout_of((total,), uint8))
+        return {number: self._arena.argument + offset for number, offset in offsets.items()}
+
+    def _captured(self, body: list[Entry]) -> list[Entry]:
+        plan: list[Entry] = []
+        for on_host, run in itertools.groupby(body, lambda entry: isinstance(entry.work, HostWork)):
+            plan += run if on_host else [Entry(_GraphLaunch(self._device, list(run)), (), [])]
+        return plan
+
+    def _settle_variables(self) -> None:
+        for variable, will_write in self._variables:
+            if variable._exposed:
+                variable._home.settle(variable, will_write)
+
+    def _input(self, x: Tensor) -> DeviceArray:
+        array = x._data
+        if type(array) is not DeviceArray or x._owner is not self._backend:
+            result = self._device.empty(layout_of(x._shape, x.dtype))
+            if x._shape:
+                transfer.upload(self._device, x._host(), result.argument)
+            else:
+                copies.fill(self._device, result, x._host())
+            return result
+        layout = array.layout
+        is_plain = layout.is_dense and layout.alignment == WIDEST_ACCESS
+        return array if is_plain else copies.clone(self._device, array)
+
+    def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        device, backend = self._device, self._backend
+        device.activate()
+        self._settle_variables()  # first: it may move an argument that is a variable's snapshot
+        inputs = [self._input(arguments[i]) for i in self._used]
+        outputs = [device.empty(layout) for layout in self._output_layouts]
+        addresses = [array.buffer.ptr + array.offset for array in inputs + outputs]
+        for entry, patches in self._plan:
+            values = entry.arguments
+            if patches:
+                patched = list(values)
+                for position, slot, offset in patches:
+                    patched[position] = addresses[slot] + offset
+                values = tuple(patched)
+            if isinstance(entry.work, HostWork):
+                self._run_on_host(entry, values)
+            else:
+                entry.work.start(values, device.stream)
+        return [
+            Tensor(DeviceArray(outputs[i].buffer, 0, layout), layout.shape, layout.dtype, backend)
+            for i, layout in self._results
+        ]
+
+    def _run_on_host(self, entry: Entry, values: tuple[Any, ...]) -> None:
+        try:
+            entry.work.start(values, self._device.stream)
+        except Exception as error:
+            raise blame(error, entry.origins[0][1]) from error.__cause__
+        self._settle_variables()  # Python may have read or assigned them
+
+    def describe(self) -> list[str]:
+        body = self._body
+        splits = [entry for entry in body if isinstance(entry.work, HostWork)]
+        graphs = sum(isinstance(entry.work, _GraphLaunch) for entry, _ in self._plan)
+        how = (
+            f"replayed as {graphs} CUDA graph(s), with {self._copies} copies in and out"
+            if self._is_graph
+            else "launched directly, which costs less than a graph's copies in and out"
+        )
+        moved = [self._bytes_moved[id(entry)] for entry in body]
+        results = sum(layout.nbytes for layout in self._output_layouts)
+        lines = [
+            f"{len(body) - len(splits)} launches that move {sum(moved) / 1e6:.3f} MB, {how}.",
+            f"Peak memory, beside arguments and variables: {self._arena.layout.nbytes / 1e6:.3f} MB "
+            f"of temporaries and {results / 1e6:.3f} MB of results.",
+            *(
+                f"Split by {e.work.label} at {e.origins[0][1]}, which needs the host."
+                for e in splits
+            ),
+        ]
+        for entry, nbytes in zip(body, moved, strict=True):
+            ops = Counter(name for name, _ in entry.origins)
+            fused = ", ".join(name if n == 1 else f"{n} {name}" for name, n in ops.items())
+            where = next((line for _, line in entry.origins if line), "")
+            lines.append(f"  {nbytes / 1e6:>9.3f} MB  {entry.work.label} [{fused}]  {where}")
+        return lines
+
+
+def _patches(entry: Entry, slots: dict[int, int]) -> list[tuple[int, int, int]]:
+    """For each address that is known only in a call: its position, its buffer's slot, its offset."""
+    return [
+        (position, slots[number], offset_in_buffer(x))
+        for position, x in enumerate(entry.arguments)
+        if (number := buffer_number(x)) is not None
+    ]

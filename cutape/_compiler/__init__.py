@@ -1,0 +1,1 @@
+"""`function`: trace, simplify, fuse, plan, and run."""

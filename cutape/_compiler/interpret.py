@@ -1,0 +1,43 @@
+"""Runs a graph op by op, through `apply`, where tapes and checks can see it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from cutape._compiler.graph import Graph, Kind, Node, ancestors
+from cutape._core.dispatch import apply, executor
+from cutape._core.tensor import Tensor
+
+
+def evaluate(roots: Sequence[Node], known: dict[Node, Any]) -> list[Any]:
+    """Compute `roots` from the values of the input nodes."""
+    nodes = ancestors(roots)
+    uses = Counter([*roots, *(x for node in nodes for x in node.inputs)])
+    values = dict(known)
+    for node in nodes:
+        inputs = [values[x] for x in node.inputs]
+        if node.kind is Kind.OP:
+            values[node] = apply(node.what, inputs, node.params)
+        elif node.kind is Kind.CONSTANT:
+            values[node] = node.what
+        elif node.kind is Kind.HOST:
+            count, results = node.params
+            values[node] = executor().call_host(node.what, inputs[:count], results)
+        elif node.kind is Kind.RESULT:
+            values[node] = inputs[0][node.what]
+        for x in node.inputs:
+            uses[x] -= 1
+            if not uses[x]:
+                del values[x]
+    return [values[root] for root in roots]
+
+
+def interpret(graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
+    known = dict(zip(graph.arguments, arguments, strict=True))
+    known |= {node: variable._read() for variable, node in graph.reads}
+    values = evaluate([*graph.outputs(), *filter(None, [graph.last_host_call])], known)
+    for (variable, _), value in zip(graph.writes, values[len(graph.results) :], strict=False):
+        executor().write(variable, value)
+    return values[: len(graph.results)]

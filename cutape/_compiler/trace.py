@@ -1,0 +1,188 @@
+"""The executor that writes ops down as a graph. It changes no variable."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from cutape._backends.cpu.backend import CPU
+from cutape._compiler.graph import Graph, Kind, Line, Node, ancestors
+from cutape._compiler.interpret import evaluate
+from cutape._core.dispatch import using
+from cutape._core.dtypes import DType, bool_
+from cutape._core.errors import InvalidArgumentError
+from cutape._core.executor import Array, Backend, Executor, Params
+from cutape._core.primitive import Primitive
+from cutape._core.shapes import Shape
+from cutape._core.tensor import Cell, Tensor, next_id
+from cutape._ops.random_state import RandomState
+
+_PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]  # with its closing separator
+_LARGEST_FOLDED = 256  # elements
+_MOST_NODES = 100_000
+
+
+class CannotTrace(BaseException):
+    """This call has to run eagerly. It is no `Exception`, so that the user's handlers let it pass."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason, self.line = reason, users_line()
+
+
+def users_line() -> Line | None:
+    """The innermost line on the stack that is neither ours nor an installed library's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if not file.startswith(_PACKAGE) and not frame.f_globals.get("__name__", "").startswith(
+            ("numpy.", "contextlib")
+        ):
+            return Line(file, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+def is_on_host(tensor: Tensor) -> bool:
+    return isinstance(tensor._data, (np.ndarray, np.generic))
+
+
+class Tracer(Executor):
+    """A traced tensor's data is its node."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.arguments: dict[Node, Tensor] = {}  # with their values in this call
+        self.made_variables = False
+        self.has_custom_gradient = False
+        self.host_shapes: list[Any] | None = None  # see `host_ops.numpy_function`
+        self.line: Line | None = None  # overrides the stack's
+        self._first_id = next_id()
+        self._count = 0
+        self._reads: dict[int, tuple[Cell, Node]] = {}
+        self._writes: dict[int, tuple[Cell, Node]] = {}
+        self._constants: dict[int, Node] = {}
+        self._last_host_call: Node | None = None
+        self._is_open = True
+
+    def tensor(self, node: Node) -> Tensor:
+        return Tensor(node, node.shape, node.dtype, self)
+
+    def argument(self, value: Tensor) -> Tensor:
+        node = Node(Kind.INPUT, None, value._shape, value.dtype)
+        self.arguments[node] = value
+        return self.tensor(node)
+
+    def node_of(self, x: Tensor) -> Node:
+        if x._owner is self:
+            return x._data
+        if not x._concrete():
+            x._host()  # it belongs to a trace that has ended, whose tracer says so
+        if x._id not in self._constants:
+            self._constants[x._id] = Node(Kind.CONSTANT, x, x._shape, x.dtype)
+        return self._constants[x._id]
+
+    def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
+        shape, dtype = primitive.infer(*inputs, *params)
+        self._count += 1
+        if self._count > _MOST_NODES:
+            raise CannotTrace(f"its loops unroll to more than {_MOST_NODES:,} ops")
+        if all(map(self._is_foldable, inputs)) and math.prod(shape) <= _LARGEST_FOLDED:
+            try:
+                folded = CPU.run(primitive, inputs, params)
+                return Tensor(folded._host(), shape, dtype, self.backend)
+            except InvalidArgumentError:  # a bad value, such as an index: the device's rule applies
+                pass
+        nodes = tuple([self.node_of(x) for x in inputs])
+        line = self.line or users_line()
+        return self.tensor(Node(Kind.OP, primitive, shape, dtype, nodes, params, line))
+
+    def _is_foldable(self, x: Tensor) -> bool:
+        # A float from outside stays in the graph: a tape around a later call may be watching it.
+        return is_on_host(x) and (x._id > self._first_id or not x.dtype.is_floating)
+
+    def from_numpy(self, array: Array, dtype: DType, copy: bool = True) -> Tensor:
+        return Tensor(array.copy() if copy else array, array.shape, dtype, self.backend)
+
+    def to_numpy(self, data: Any) -> Array:
+        if not self._is_open:
+            raise TypeError(
+                f"This tensor was made while a function was traced (at {data.line or 'its start'}), "
+                "and has no value outside it. Return it from the function, or assign it to a variable."
+            )
+        if any(node.kind in (Kind.INPUT, Kind.HOST) for node in ancestors([data])):
+            raise CannotTrace("Python needs the value of a tensor")
+        return self._evaluate(data)._host()
+
+    def _evaluate(self, node: Node) -> Tensor:
+        """The value that a node has in this call."""
+        if any(x.kind is Kind.HOST for x in ancestors([node])):
+            raise CannotTrace("a new variable's value comes from Python code")
+        with using(self.backend, ()):
+            known = self.arguments | {n: self.backend.read(v) for v, n in self._reads.values()}
+            return evaluate([node], known)[0]
+
+    def read(self, variable: Cell) -> Tensor:
+        key = variable._id
+        if key in self._writes:
+            return self.tensor(self._writes[key][1])
+        if key not in self._reads:
+            self._reads[key] = variable, Node(Kind.INPUT, None, variable._shape, variable.dtype)
+            self.made_variables |= key > self._first_id and not isinstance(variable, RandomState)
+        return self.tensor(self._reads[key][1])
+
+    def write(self, variable: Cell, value: Tensor) -> None:
+        self._writes[variable._id] = variable, self.node_of(value)
+
+    def initial_value(self, value: Tensor) -> Tensor:
+        self.made_variables = True
+        if value._owner is not self:
+            return self.backend.store(value)
+        start = self.backend.store(self._evaluate(value._data))
+        self._commit_draws()
+        return start
+
+    def _commit_draws(self) -> None:
+        """Random numbers that went into a new variable are spent, whatever becomes of this trace."""
+        for key, (state, node) in list(self._writes.items()):
+            if isinstance(state, RandomState):
+                after = self._evaluate(node)
+                if key in self._reads:
+                    before = self._reads.pop(key)[1]
+                    before.kind, before.what = Kind.CONSTANT, self.backend.read(state)
+                self.backend.write(state, after)
+                del self._writes[key]
+
+    def call_host(
+        self,
+        callback: Callable[..., Sequence[Array]],
+        inputs: Sequence[Tensor],
+        results: Sequence[tuple[Shape, DType]],
+    ) -> list[Tensor]:
+        nodes = (*map(self.node_of, inputs), *filter(None, [self._last_host_call]))
+        params, line = (len(inputs), tuple(results)), users_line()
+        call = self._last_host_call = Node(Kind.HOST, callback, (), bool_, nodes, params, line)
+        return [
+            self.tensor(Node(Kind.RESULT, i, shape, dtype, (call,), (), line))
+            for i, (shape, dtype) in enumerate(results)
+        ]
+
+    def graph(self, results: Sequence[Tensor]) -> Graph:
+        return Graph(
+            list(self.arguments),
+            list(self._reads.values()),
+            [self.node_of(x) for x in results],
+            list(self._writes.values()),
+            self._last_host_call,
+        )
+
+    def close(self) -> None:
+        """A traced tensor that leaked keeps its tracer alive, so that must keep nothing."""
+        self._is_open = False
+        for table in (self.arguments, self._reads, self._writes, self._constants):
+            table.clear()
