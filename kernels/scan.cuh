@@ -42,6 +42,7 @@ DEVICE void scan(const S* values, const S* factors, S* out, T* totals, T* total_
                   Scaled && i < end ? T(widen(factors[at[1] + i * shape.step[1]])) : T(1)};
     }
     UNROLLED for (int k = 0; k < K; k++) {
+      if (done + k * lanes >= shape.span) break;
       Link<T> link = links[k];
       for (int gap = 1; gap < lanes; gap *= 2) {
         const Link<T> before = {__shfl_up_sync(~0u, link.value, gap, lanes),

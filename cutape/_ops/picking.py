@@ -119,7 +119,7 @@ def _numpy_scatter(
         table = out.reshape(-1, width)
         for number, row in zip(numbers.tolist(), rows, strict=True):
             total = table[number]
-            ufunc(total, row, total)
+            ufunc(total, row, out=total)
     else:  # `at` has a fast loop for one axis only
         places = numbers.astype(np.intp)[:, None] * width + np.arange(width)
         ufunc.at(out.reshape(-1), places.reshape(-1), rows.reshape(-1))
