@@ -42,7 +42,7 @@ def repeat(input: TensorLike, repeats: Any, axis: Any = None, name: str | None =
     axis = as_axis("repeat", 0 if axis is None else axis, x.ndim)
     before, length, after = x._shape[:axis], x._shape[axis], x._shape[axis + 1 :]
     if len(counts) not in (1, length) or min(counts, default=0) < 0:
-        raise InvalidArgumentError(
+        raise ValueError(
             f"repeat: repeats needs one count of 0 or more, or {length} of them, not {counts}."
         )
     if len(counts) != 1:

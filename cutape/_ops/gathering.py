@@ -53,8 +53,8 @@ def gather(
     if validate_indices is not None:
         raise ValueError("gather: validate_indices is not supported. Did you mean to pass axis=?")
     x, picks = as_tensor(params), as_indices("gather", indices)
-    batch_dims = batch_dims and _batch_dims("gather", batch_dims, x, picks._shape)
     axis = as_axis("gather", batch_dims if axis is None else axis, len(x._shape))
+    batch_dims = batch_dims and _batch_dims("gather", batch_dims, x, picks._shape)
     if axis < batch_dims:
         raise InvalidArgumentError(f"gather: axis {axis} is one of the {batch_dims} batch axes.")
     if not picks._shape and is_on_host(picks) and 0 <= int(picks) < x._shape[axis]:

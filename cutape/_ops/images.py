@@ -115,7 +115,9 @@ def resize(
         raise ValueError(f"resize: method must be one of {_METHODS}, but is {method!r}.")
     old = x._shape[-3:-1]
     if len(sizes) != 2 or min(*sizes, *old) < 1:
-        raise ValueError(f"resize: cannot go from a height and width of {old} to {sizes}.")
+        raise InvalidArgumentError(
+            f"resize: cannot go from a height and width of {old} to {sizes}."
+        )
     if preserve_aspect_ratio:
         scale = min(sizes[0] / old[0], sizes[1] / old[1])
         sizes = tuple([max(round(scale * length), 1) for length in old])

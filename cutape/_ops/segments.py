@@ -16,7 +16,7 @@ from cutape._core.shapes import as_shape
 from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops.constructors import ones
 from cutape._ops.convert import as_tensor
-from cutape._ops.elementwise import cast, floordiv, maximum, select, sign, sqrt
+from cutape._ops.elementwise import cast, maximum, select, sqrt
 from cutape._ops.families import common_dtype
 from cutape._ops.picking import MAX, MIN, Bounds, as_indices, scatter
 from cutape._ops.views import spread, with_shape
@@ -31,11 +31,10 @@ def _sizes(x: Tensor, ids: Tensor, count: int, bounds: Bounds) -> Tensor:
 
 
 def _mean(x: Tensor, ids: Tensor, count: int, bounds: Bounds) -> Tensor:
-    wide = x.dtype._wide if x.dtype.is_floating else dtypes.int64
-    total = scatter(cast(x, wide), ids, count, bounds)
-    sizes = cast(maximum(_sizes(x, ids, count, bounds), 1), wide)
-    mean = total / sizes if wide.is_floating else sign(total) * floordiv(abs(total), sizes)
-    return cast(mean, x.dtype)
+    """Integers give float64."""
+    dtype = x.dtype if x.dtype.is_floating else dtypes.float64
+    sizes = cast(maximum(_sizes(x, ids, count, bounds), 1), dtype._wide)
+    return cast(scatter(cast(x, dtype._wide), ids, count, bounds) / sizes, dtype)
 
 
 def _sqrt_n(x: Tensor, ids: Tensor, count: int, bounds: Bounds) -> Tensor:
@@ -111,6 +110,6 @@ unsorted_segment_min = _unsorted(
     "min", functools.partial(_extreme, MIN, "max"), "Each segment's minimum, or the dtype's `max`."
 )
 segment_sum = _sorted("sum", scatter)
-segment_mean = _sorted("mean", _mean)
+segment_mean = _sorted("mean", lambda x, *rest: cast(_mean(x, *rest), x.dtype))
 segment_max = _sorted("max", functools.partial(_extreme, MAX, None))
 segment_min = _sorted("min", functools.partial(_extreme, MIN, None))

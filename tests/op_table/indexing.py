@@ -280,7 +280,7 @@ OPS = [
         "resize",
         lambda x: tf.image.resize(x, [7, 3]),
         lambda x: ref.bilinear(x, (7, 3)),
-        IMAGES,
+        integers(0, 256, 2, 5, 4, 4),
         differentiable=False,
     ),
     row(
