@@ -22,7 +22,8 @@ def seconds_per_call(
         synchronize()
         start = time.perf_counter()
         for _ in range(count):
-            call()
+            result = call()
+        getattr(result, "block_until_ready", bool)()  # JAX queues work on the host as well
         synchronize()
         return (time.perf_counter() - start) / count
 

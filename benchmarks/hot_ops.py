@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -41,9 +42,13 @@ def _torch_cross_entropy(torch: Any, x: Any) -> Any:
     return torch.nn.functional.cross_entropy(x, labels, reduction="none")
 
 
+@functools.cache
+def _layer_norm(tf: Any) -> Any:
+    return tf.keras.layers.LayerNormalization(epsilon=1e-5, center=False, scale=False)
+
+
 def _cutape_layer_norm(tf: Any, x: Any) -> Any:
-    layer = tf.keras.layers.LayerNormalization
-    return layer(epsilon=1e-5, center=False, scale=False, dtype=x.dtype.name)(x)
+    return _layer_norm(tf)(x)
 
 
 def _reduce(kind: str, shape: tuple[int, ...], axis: int | None, dtype: str = "float32") -> HotOp:
@@ -155,7 +160,8 @@ class Library:
             return self.module.tensor(array, device=device).to(getattr(self.module, dtype))
         import ml_dtypes
 
-        return self.module.asarray(array).astype(getattr(ml_dtypes, dtype, dtype))
+        x = self.module.asarray(array).astype(getattr(ml_dtypes, dtype, dtype))
+        return x if self.gpu else x.astype("float32")  # NumPy's bfloat16 sums stall at 256
 
     def get(self, x: Any) -> np.ndarray[Any, Any]:
         if self.name == "torch":

@@ -12,10 +12,12 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, overload
 
+from cutape._autodiff.numerics import is_checking
+from cutape._autodiff.origin import user_lines
 from cutape._compiler.compiled import Trace, as_result
 from cutape._compiler.host_ops import NeedsRehearsal, rehearsal
 from cutape._compiler.signature import TensorSpec, conform, describe, key_of, replace_tensors
-from cutape._compiler.trace import CannotTrace, Tracer, users_line
+from cutape._compiler.trace import CannotTrace, Tracer
 from cutape._core import nest
 from cutape._core.dispatch import context, executor, using
 from cutape._core.executor import Backend
@@ -114,7 +116,8 @@ class Function:
             return self.python_function(*args, **kwargs)
         call = self._bind(args, kwargs)
         backend = context.chosen or executor()
-        if not isinstance(backend, Backend):  # another trace, or a vectorized_map, takes it in
+        # Another trace or a vectorized_map takes the body in. A numerics check needs its lines.
+        if not isinstance(backend, Backend) or (context.recorders and is_checking()):
             return self._run_python(call)
         self._calls += 1
         key, tensors = self._key(call, backend)
@@ -201,7 +204,7 @@ class Function:
         if why not in self._warned:
             self._warned.add(why)
             message = f"{self._name} runs eagerly, with the same results: {why}. {advice}"
-            warnings.warn_explicit(message, EagerFallbackWarning, *(obstacle.line or ("cutape", 0)))
+            warnings.warn_explicit(message, EagerFallbackWarning, *obstacle.line)
         return _Eager(why)
 
     def _note_trace(self, key: Any) -> None:
@@ -223,7 +226,7 @@ class Function:
             "Pass numbers that change as tensors, and pad batches to a few shapes."
         )
         self._is_quiet = True
-        warnings.warn_explicit(message, RetracingWarning, *(users_line() or ("cutape", 0)))
+        warnings.warn_explicit(message, RetracingWarning, *user_lines()[0])
 
     def experimental_get_tracing_count(self) -> int:
         """Return how many signatures have been traced."""
@@ -295,4 +298,7 @@ def function(
 
 def executing_eagerly() -> bool:
     """Return False while a function is being traced."""
-    return context.chosen is None or isinstance(context.chosen, Backend)
+    current = context.chosen
+    while hasattr(current, "outer"):  # a transform in front of the executor that matters
+        current = current.outer  # type: ignore[union-attr]
+    return not isinstance(current, Tracer)

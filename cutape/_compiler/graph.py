@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from cutape._autodiff.origin import Line
 from cutape._core.dtypes import DType
 from cutape._core.executor import Params
 from cutape._core.primitive import Family, Primitive
@@ -22,16 +23,6 @@ class Kind(enum.Enum):
     OP = enum.auto()  # `what` is the primitive
     HOST = enum.auto()  # `what` is a callback; params: how many inputs it takes, its results' types
     RESULT = enum.auto()  # result number `what` of a host call
-
-
-class Line(NamedTuple):
-    """A place in the user's code."""
-
-    file: str
-    number: int
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.number}"
 
 
 @dataclass(eq=False, repr=False, slots=True)

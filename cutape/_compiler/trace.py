@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import numpy as np
 
+from cutape._autodiff.origin import Line, user_lines
 from cutape._backends.cpu.backend import CPU
-from cutape._compiler.graph import Graph, Kind, Line, Node, ancestors
+from cutape._compiler.graph import Graph, Kind, Node, ancestors
 from cutape._compiler.interpret import evaluate
 from cutape._core.dispatch import using
 from cutape._core.dtypes import DType, bool_
@@ -23,7 +21,6 @@ from cutape._core.shapes import Shape
 from cutape._core.tensor import Cell, Tensor, next_id
 from cutape._ops.random_state import RandomState
 
-_PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]  # with its closing separator
 _LARGEST_FOLDED = 256  # elements
 _MOST_NODES = 100_000
 
@@ -32,20 +29,7 @@ class CannotTrace(BaseException):
     """This call has to run eagerly. It is no `Exception`, so that the user's handlers let it pass."""
 
     def __init__(self, reason: str) -> None:
-        self.reason, self.line = reason, users_line()
-
-
-def users_line() -> Line | None:
-    """The innermost line on the stack that is neither ours nor an installed library's."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if not file.startswith(_PACKAGE) and not frame.f_globals.get("__name__", "").startswith(
-            ("numpy.", "contextlib")
-        ):
-            return Line(file, frame.f_lineno)
-        frame = frame.f_back
-    return None
+        self.reason, self.line = reason, user_lines()[0]
 
 
 def is_on_host(tensor: Tensor) -> bool:
@@ -99,7 +83,7 @@ class Tracer(Executor):
             except InvalidArgumentError:  # a bad value, such as an index: the device's rule applies
                 pass
         nodes = tuple([self.node_of(x) for x in inputs])
-        line = self.line or users_line()
+        line = self.line or user_lines()[0]
         return self.tensor(Node(Kind.OP, primitive, shape, dtype, nodes, params, line))
 
     def _is_foldable(self, x: Tensor) -> bool:
@@ -165,7 +149,7 @@ class Tracer(Executor):
         results: Sequence[tuple[Shape, DType]],
     ) -> list[Tensor]:
         nodes = (*map(self.node_of, inputs), *filter(None, [self._last_host_call]))
-        params, line = (len(inputs), tuple(results)), users_line()
+        params, line = (len(inputs), tuple(results)), user_lines()[0]
         call = self._last_host_call = Node(Kind.HOST, callback, (), bool_, nodes, params, line)
         return [
             self.tensor(Node(Kind.RESULT, i, shape, dtype, (call,), (), line))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +17,6 @@ from cutape._core.dtypes import DType
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.executor import Array, Backend, Params
 from cutape._core.primitive import Family, Primitive
-from cutape._core.program import stays_in_one_block
 from cutape._core.shapes import Shape
 from cutape._core.tensor import Tensor
 
@@ -56,11 +54,12 @@ class CudaBackend(Backend):
         plan = self._plans.get(key)
         if plan is None:
             shape, dtype = primitive.infer(*inputs, *params)
-            if primitive.define is not None and _is_few_long_rows(inputs):
-                with using(self, ()):
-                    return primitive.define(*inputs, *params)
             out = layout_of(shape, dtype)
             runner = eager.prepare(self, self.device, primitive, inputs, operands, params, out)
+            if runner is None:
+                assert primitive.define is not None
+                with using(self, ()):
+                    return primitive.define(*inputs, *params)
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             plan = self._plans[key] = runner, shape, dtype
@@ -129,8 +128,3 @@ class CudaBackend(Backend):
                 self.device.activate()
                 array = copies.clone(self.device, array)
         return Tensor(array, value._shape, value.dtype, self)
-
-
-def _is_few_long_rows(inputs: Sequence[Tensor]) -> bool:
-    shape = max((x._shape for x in inputs), key=math.prod)
-    return bool(shape) and not stays_in_one_block(math.prod(shape[:-1]), shape[-1])

@@ -10,13 +10,13 @@ import numpy as np
 
 from cutape._backends.cuda import copies, opaque, routines
 from cutape._backends.cuda.arrays import DeviceArray, Immediate, Layout, Operand, layout_of
-from cutape._backends.cuda.codegen import Source, is_reduction
+from cutape._backends.cuda.codegen import Source, is_reduction, passes
 from cutape._backends.cuda.device import Device
 from cutape._backends.cuda.planning import Access, plan
 from cutape._core.dtypes import as_dtype
 from cutape._core.executor import Backend, Params
 from cutape._core.primitive import Family, Primitive
-from cutape._core.program import Position, Program, Step, spell_out
+from cutape._core.program import Position, Program, Step, spell_out, stays_in_one_block
 from cutape._core.shapes import Shape, broadcast_shapes, reduced_shape
 from cutape._core.strides import broadcast_strides, dense_strides
 from cutape._core.tensor import Tensor
@@ -32,7 +32,8 @@ def prepare(
     operands: Sequence[Operand],
     params: Params,
     out: Layout,
-) -> Runner:
+) -> Runner | None:
+    """None for a composite that is faster op by op: a few long rows, each passed over twice."""
     family = primitive.family
     if not out.size:
         return lambda _: device.empty(out)
@@ -49,6 +50,9 @@ def prepare(
     if family is Family.COMPOSITE:
         program, extra = spell_out(primitive, inputs, params, backend)
         axes = (len(shape) - 1,) if any(map(is_reduction, program.steps)) else ()
+        revisits = axes and passes(program, [out.shape != shape]) > 1
+        if revisits and not stays_in_one_block(math.prod(shape[:-1]), shape[-1]):
+            return None
         return _generated(device, program, shape, axes, operands, extra, out)
     loads = [Step(None, (i,), x.dtype) for i, x in enumerate(inputs)]
     program = Program((*loads, Step(primitive, tuple(range(len(loads))), out.dtype)), (len(loads),))
