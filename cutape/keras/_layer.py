@@ -24,7 +24,7 @@ from cutape.keras._names import class_name, unique_name
 from cutape.keras._policy import as_policy
 from cutape.keras._symbolic import KerasTensor
 from cutape.keras._tags import masks, with_mask
-from cutape.keras._variable import MasterWeight, Variable, autocast
+from cutape.keras._variable import MasterWeight, Variable, as_stored, autocast
 
 
 class _Running(threading.local):
@@ -272,7 +272,7 @@ class Layer(_state.Stateful):
         """What the last call passed to `add_loss`, and then the trainable weights' penalties."""
         added = [loss for layer in self._parts(Layer) for loss in layer._losses]
         weights = [v for v in self.trainable_weights if getattr(v, "regularizer", None)]
-        return added + [v.regularizer(variable.Variable._read(v)) for v in weights]
+        return added + [v.regularizer(as_stored(v)) for v in weights]
 
     # Calls
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,9 +16,7 @@ _counters: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 def class_name(kind: type) -> str:
     """``Conv2DTranspose`` gives ``conv2d_transpose``."""
     name = snake_case(kind.__name__)
-    for rank in "123":
-        name = name.replace(f"{rank}_d", f"{rank}d")
-    return name
+    return re.sub(r"(\d)_d", r"\1d", name)
 
 
 def unique_name(stem: str) -> str:

@@ -64,6 +64,19 @@ class _Autocast(threading.local):
 autocast = _Autocast()
 
 
+def _without_autocast(action: Callable[..., Any], *args: Any) -> Any:
+    outer, autocast.dtype = autocast.dtype, None
+    try:
+        return action(*args)
+    finally:
+        autocast.dtype = outer
+
+
+def as_stored(weight: variable.Variable) -> Tensor:
+    """A weight's value in its own dtype, even inside a layer's `call`."""
+    return _without_autocast(weight._read)
+
+
 class MasterWeight(Variable):
     """A float32 weight that, inside a layer's `call`, reads as that layer's compute dtype."""
 
@@ -75,17 +88,10 @@ class MasterWeight(Variable):
     def dtype(self, value: DType) -> None:
         self._stored_dtype = value
 
-    def _as_stored(self, action: Callable[..., Any], *args: Any) -> Any:
-        outer, autocast.dtype = autocast.dtype, None
-        try:
-            return action(*args)
-        finally:
-            autocast.dtype = outer
-
     def _read(self) -> Tensor:
-        return tf.cast(self._as_stored(super()._read), self.dtype)
+        return tf.cast(_without_autocast(super()._read), self.dtype)
 
     def _update(self, op: str, value: Any, combine: Any = None) -> Any:
         if tf.is_tensor(value) and value.dtype is autocast.dtype:
             value = tf.cast(value, self._stored_dtype)
-        return self._as_stored(super()._update, op, value, combine)
+        return _without_autocast(super()._update, op, value, combine)

@@ -79,7 +79,7 @@ class Optimizer(_state.Stateful):
         gradient_accumulation_steps: int | None = None,
         name: str | None = None,
     ) -> None:
-        self._name = name or unique_name(class_name(type(self)))
+        self._start(name)
         clips = {"clipnorm": clipnorm, "clipvalue": clipvalue, "global_clipnorm": global_clipnorm}
         if len(given := [key for key, limit in clips.items() if limit is not None]) > 1:
             raise ValueError(f"{self.name}: pass only one of {' and '.join(given)}.")
@@ -92,17 +92,20 @@ class Optimizer(_state.Stateful):
         self.ema_overwrite_frequency = ema_overwrite_frequency
         self.gradient_accumulation_steps = gradient_accumulation_steps
 
-        self._targets: list[variable.Variable] = []  # what it updates
-        self._positions: dict[int, int] = {}
-        self._slots: dict[str, list[Variable]] = {}
         self._undecayed: list[Any] = []  # variables, and patterns for their names
-        self._compiled: dict[Any, Callable[..., None]] = {}
         self._calls = self.add_variable((), dtype=tf.int64, name="iteration")
         self._rate: Any = learning_rate
         if not callable(learning_rate):
             self._rate = self.add_variable((), name="learning_rate")
             with tf.init_scope():
                 self.learning_rate = learning_rate
+
+    def _start(self, name: str | None) -> None:
+        self._name = name or unique_name(class_name(type(self)))
+        self._targets: list[variable.Variable] = []  # what it updates
+        self._positions: dict[int, int] = {}
+        self._slots: dict[str, list[Variable]] = {}
+        self._compiled: dict[Any, Callable[..., None]] = {}
 
     def _check_fraction(self, argument: str, value: Any) -> Any:
         if not 0 <= value <= 1:
@@ -128,7 +131,7 @@ class Optimizer(_state.Stateful):
     def learning_rate(self) -> Any:
         """A variable that can be assigned to, or the schedule's present value."""
         if isinstance(self._rate, LearningRateSchedule):
-            return self._rate(self.iterations)
+            return self._rate(self._calls)
         return self._rate() if callable(self._rate) else self._rate
 
     @learning_rate.setter
@@ -225,6 +228,9 @@ class Optimizer(_state.Stateful):
         )
 
     # A step
+
+    def _scales_loss(self) -> bool:
+        return bool(self.loss_scale_factor)
 
     def scale_loss(self, loss: TensorLike) -> Any:
         """Return the loss times the scale that `apply_gradients` divides gradients by."""
@@ -367,7 +373,7 @@ class Optimizer(_state.Stateful):
         """A user's own rule is not compiled behind their back: it may keep state in Python."""
         backend = executor().backend
         is_ours = type(self).update_step.__module__.startswith("cutape.")
-        return executor() is backend and not backend.is_host and is_ours and hasattr(tf, "function")
+        return executor() is backend and not backend.is_host and is_ours
 
     def _settings(self) -> tuple[Any, ...]:
         """The attributes that a compiled step freezes."""

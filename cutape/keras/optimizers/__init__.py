@@ -1,7 +1,17 @@
 """Optimizers."""
 
 from cutape.keras._optimizers.base import Optimizer
+from cutape.keras._optimizers.loss_scale import LossScaleOptimizer
 from cutape.keras._optimizers.rules import SGD, Adagrad, Adam, AdamW, RMSprop
 from cutape.keras.optimizers import schedules
 
-__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "schedules"]
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "LossScaleOptimizer",
+    "Optimizer",
+    "RMSprop",
+    "schedules",
+]

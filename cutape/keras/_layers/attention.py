@@ -1,0 +1,156 @@
+"""Multi-head attention."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+import cutape as tf
+from cutape._core.shapes import Shape
+from cutape._core.tensor import Tensor
+from cutape.keras._initializers import VarianceScaling
+from cutape.keras._layer import Layer
+from cutape.keras._layers.checks import check_shape, last_size, positive
+from cutape.keras._layers.dropout import Dropout
+from cutape.keras._layers.projection import Projection
+from cutape.keras._layers.weightless import hide
+from cutape.keras._tags import with_mask
+
+
+class _Heads(Projection):
+    """A dense layer from and to several trailing axes, with a kernel in the shape of both."""
+
+    def build(self, sources: Shape, targets: Shape) -> None:  # type: ignore[override]
+        self._sources, self._targets = sources, targets
+        self._matrix = matrix = math.prod(sources), math.prod(targets)
+        if isinstance(start := self._kernel_spec.initializer, VarianceScaling):
+            # It would take a kernel of three axes for a convolution's, and miscount the inputs.
+            self._kernel_spec.initializer = lambda shape, dtype: tf.reshape(
+                start(matrix, dtype), shape
+            )
+        self._add_weights((*sources, *targets), targets)
+
+    def _project(self, x: Tensor) -> Tensor:
+        leading = x._shape[: -len(self._sources)]
+        check_shape(self, x, (*leading, *self._sources))
+        rows = tf.reshape(x, (math.prod(leading), self._matrix[0]))
+        return tf.reshape(rows @ tf.reshape(self.kernel, self._matrix), (*leading, *self._targets))
+
+
+def _by_head(x: Tensor) -> Tensor:
+    """(batch, steps..., heads, width) as (batch, heads, steps, width)."""
+    batch, *steps, heads, width = x.shape
+    return tf.transpose(tf.reshape(x, (batch, math.prod(steps), heads, width)), (0, 2, 1, 3))
+
+
+class MultiHeadAttention(Layer):
+    """Scaled dot-product attention from each step of `query` to the steps of `value`.
+
+    Every axis between the batch and the features counts as steps. The layer takes the
+    initializers, regularizers and constraints of `Dense`.
+    """
+
+    def __init__(
+        self,
+        num_heads: int,
+        key_dim: int,
+        value_dim: int | None = None,
+        dropout: float = 0.0,
+        use_bias: bool = True,
+        output_shape: Any = None,
+        *,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        shared = {
+            key: kwargs.pop(key) for key in list(kwargs) if key.startswith(("kernel", "bias"))
+        }
+        super().__init__(**kwargs)
+        self.num_heads = positive(self, "num_heads", num_heads)
+        self.key_dim = positive(self, "key_dim", key_dim)
+        self.value_dim = positive(self, "value_dim", key_dim if value_dim is None else value_dim)
+        self._features = None if output_shape is None else tuple(np.ravel(output_shape).tolist())
+        common = {"dtype": self.dtype_policy, "trainable": self.trainable}
+        self.query_dense, self.key_dense, self.value_dense, self.output_dense = (
+            _Heads(use_bias=use_bias, name=name, **shared, **common)
+            for name in ("query", "key", "value", "attention_output")
+        )
+        self._dropout = Dropout(dropout, seed=seed, name="dropout", **common)
+
+    def build(self, query_shape: Any, value_shape: Any, key_shape: Any = None) -> None:  # type: ignore[override]
+        shapes = query_shape, key_shape or value_shape, value_shape
+        query, key, value = ((last_size(self, shape),) for shape in shapes)
+        self.query_dense.build(query, (self.num_heads, self.key_dim))
+        self.key_dense.build(key, (self.num_heads, self.key_dim))
+        self.value_dense.build(value, (self.num_heads, self.value_dim))
+        self.output_dense.build((self.num_heads, self.value_dim), self._features or query)
+
+    def _allowed(self, shape: Shape, rank: int, mask: Any) -> Tensor:
+        """`attention_mask`, which may lack the batch and head axes, for scores of this shape."""
+        mask = given = tf.cast(mask, tf.bool)
+        while mask.ndim < len(shape):
+            mask = tf.expand_dims(mask, max(mask.ndim - rank, 0))
+        if mask.ndim > len(shape) or any(m not in (1, n) for m, n in zip(mask.shape, shape)):  # noqa: B905
+            raise ValueError(
+                f"{self.name}: attention_mask of shape {given.shape} does not broadcast to "
+                f"(batch, queries, keys), which is {(shape[0], *shape[2:])}."
+            )
+        return mask if rank == 2 else tf.broadcast_to(mask, (*mask.shape[:2], *shape[2:]))
+
+    def call(
+        self,
+        query: Any,
+        value: Any,
+        key: Any = None,
+        query_mask: Any = None,
+        value_mask: Any = None,
+        key_mask: Any = None,
+        attention_mask: Any = None,
+        return_attention_scores: bool = False,
+        training: Any = None,
+        use_causal_mask: bool = False,
+    ) -> Any:
+        """A query attends to a key only where every mask is true."""
+        key = value if key is None else key
+        if query.ndim < 3 or key.shape[1:-1] != value.shape[1:-1]:
+            raise ValueError(
+                f"{self.name}: query, value and key must be (batch, steps, features), with a key "
+                f"for each value, but are {query.shape}, {value.shape} and {key.shape}."
+            )
+        q = _by_head(self.query_dense(query) * self.key_dim**-0.5)
+        scores = tf.matmul(q, _by_head(self.key_dense(key)), transpose_b=True)
+        (batch, heads, queries, keys), steps = scores.shape, query.shape[1:-1]
+        full_shape = batch, heads, *steps, *key.shape[1:-1]
+
+        allowed = [
+            tf.reshape(tf.cast(mask, tf.bool), (-1, 1, *shape))
+            for mask, shape in (
+                (query_mask, (queries, 1)),
+                (value_mask, (1, keys)),
+                (key_mask, (1, keys)),
+            )
+            if mask is not None
+        ]
+        if attention_mask is not None:
+            mask = self._allowed(full_shape, len(full_shape) - 2, attention_mask)
+            allowed.append(
+                mask if mask.ndim == 4 else tf.reshape(mask, (*mask.shape[:2], queries, keys))
+            )
+        if use_causal_mask:
+            allowed.append(tf.range(queries)[:, None] >= tf.range(keys))
+        if allowed:
+            mask = functools.reduce(tf.logical_and, allowed)
+            scores = hide(scores, mask)
+        scores = tf.nn.softmax(scores)
+        if allowed and (return_attention_scores or self._dropout.rate):
+            scores = tf.where(mask, scores, 0)  # only then does Keras zero a fully masked row
+
+        mixed = self._dropout(scores, training=training) @ _by_head(self.value_dense(value))
+        joined = tf.reshape(
+            tf.transpose(mixed, (0, 2, 1, 3)), (batch, *steps, heads, self.value_dim)
+        )
+        outputs = with_mask(self.output_dense(joined), query_mask)
+        return (outputs, tf.reshape(scores, full_shape)) if return_attention_scores else outputs

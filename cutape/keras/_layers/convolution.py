@@ -1,0 +1,165 @@
+"""Convolution layers. Channels come last."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cutape as tf
+from cutape._core.shapes import Shape
+from cutape._core.tensor import Tensor
+from cutape.keras._layers.checks import check_shape, last_size, one_of, positive, sizes
+from cutape.keras._layers.projection import Projection
+
+
+class _Convolution(Projection):
+    _rank = 2
+
+    def _set_window(
+        self, kernel_size: Any, strides: Any, padding: str, data_format: Any, dilation_rate: Any
+    ) -> None:
+        self.kernel_size = sizes(self, "kernel_size", kernel_size, self._rank)
+        self.strides = sizes(self, "strides", strides, self._rank)
+        self.dilation_rate = sizes(self, "dilation_rate", dilation_rate, self._rank)
+        paddings = ("valid", "same", "causal") if self._rank == 1 else ("valid", "same")
+        self.padding = one_of(self, "padding", padding, *paddings)
+        one_of(self, "data_format", data_format, None, "channels_last")
+
+    def _spans(self) -> list[int]:
+        """How far the dilated kernel reaches along each axis."""
+        return [(k - 1) * d + 1 for k, d in zip(self.kernel_size, self.dilation_rate, strict=True)]
+
+    def _kernel_and_outputs(self, channels: int) -> tuple[Shape, int]:
+        """The kernel's last two sizes, and the number of output channels."""
+        raise NotImplementedError
+
+    def build(self, input_shape: Any) -> None:
+        self._channels = last_size(self, input_shape, self._rank + 2)
+        kernel, outputs = self._kernel_and_outputs(self._channels)
+        self._add_weights((*self.kernel_size, *kernel), (outputs,))
+
+    def call(self, inputs: Any) -> Tensor:
+        check_shape(self, inputs, (*(None,) * (self._rank + 1), self._channels))
+        return super().call(inputs)
+
+
+class Conv2D(_Convolution):
+    """Slides `filters` kernels over images. It takes the keyword arguments of `Dense` too."""
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Any,
+        strides: Any = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        dilation_rate: Any = 1,
+        groups: int = 1,
+        activation: Any = None,
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(activation, use_bias, **kwargs)
+        self._set_window(kernel_size, strides, padding, data_format, dilation_rate)
+        self.filters = positive(self, "filters", filters)
+        self.groups = positive(self, "groups", groups)
+
+    def _kernel_and_outputs(self, channels: int) -> tuple[Shape, int]:
+        if channels % self.groups or self.filters % self.groups:
+            raise ValueError(
+                f"{self.name}: groups={self.groups} must divide both the {channels} input channels "
+                f"and the {self.filters} filters."
+            )
+        return (channels // self.groups, self.filters), self.filters
+
+    def _project(self, x: Tensor) -> Tensor:
+        padding = self.padding.upper()
+        return tf.nn.conv2d(x, self.kernel, self.strides, padding, dilations=self.dilation_rate)
+
+
+class Conv1D(Conv2D):
+    """`Conv2D` for sequences. With ``padding="causal"``, no output depends on a later step."""
+
+    _rank = 1
+
+    def _project(self, x: Tensor) -> Tensor:
+        if self.padding == "causal":
+            x = tf.pad(x, [[0, 0], [self._spans()[0] - 1, 0], [0, 0]])
+        padding = "SAME" if self.padding == "same" else "VALID"
+        return tf.nn.conv1d(x, self.kernel, self.strides, padding, dilations=self.dilation_rate)
+
+
+class Conv2DTranspose(_Convolution):
+    """The transpose of `Conv2D`, so that `strides` enlarge the image."""
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Any,
+        strides: Any = 1,
+        padding: str = "valid",
+        output_padding: Any = None,
+        data_format: str | None = None,
+        dilation_rate: Any = 1,
+        activation: Any = None,
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(activation, use_bias, **kwargs)
+        self._set_window(kernel_size, strides, padding, data_format, dilation_rate)
+        self.filters, self.output_padding = positive(self, "filters", filters), output_padding
+        if output_padding is not None:
+            self.output_padding = sizes(self, "output_padding", output_padding, 2, least=0)
+
+    def _kernel_and_outputs(self, channels: int) -> tuple[Shape, int]:
+        return (self.filters, channels), self.filters
+
+    def _output_size(self, size: int, axis: int) -> int:
+        stride, span, same = self.strides[axis], self._spans()[axis], self.padding == "same"
+        if self.output_padding is None:
+            return size * stride + (0 if same else max(span - stride, 0))
+        return int((size - 1) * stride + (span % 2 if same else span) + self.output_padding[axis])
+
+    def _project(self, x: Tensor) -> Tensor:
+        batch, height, width, _ = x.shape
+        shape = batch, self._output_size(height, 0), self._output_size(width, 1), self.filters
+        return tf.nn.conv2d_transpose(
+            x, self.kernel, shape, self.strides, self.padding.upper(), dilations=self.dilation_rate
+        )
+
+
+class DepthwiseConv2D(_Convolution):
+    """Convolves each channel by itself, with `depth_multiplier` kernels."""
+
+    def __init__(
+        self,
+        kernel_size: Any,
+        strides: Any = 1,
+        padding: str = "valid",
+        depth_multiplier: int = 1,
+        data_format: str | None = None,
+        dilation_rate: Any = 1,
+        activation: Any = None,
+        use_bias: bool = True,
+        depthwise_initializer: Any = "glorot_uniform",
+        *,
+        depthwise_regularizer: Any = None,
+        depthwise_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            activation,
+            use_bias,
+            kernel_initializer=depthwise_initializer,
+            kernel_regularizer=depthwise_regularizer,
+            kernel_constraint=depthwise_constraint,
+            **kwargs,
+        )
+        self._set_window(kernel_size, strides, padding, data_format, dilation_rate)
+        self.depth_multiplier = positive(self, "depth_multiplier", depth_multiplier)
+
+    def _kernel_and_outputs(self, channels: int) -> tuple[Shape, int]:
+        return (channels, self.depth_multiplier), channels * self.depth_multiplier
+
+    def _project(self, x: Tensor) -> Tensor:
+        strides, padding = (1, *self.strides, 1), self.padding.upper()
+        return tf.nn.depthwise_conv2d(x, self.kernel, strides, padding, None, self.dilation_rate)

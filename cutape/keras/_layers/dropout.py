@@ -1,0 +1,47 @@
+"""Dropout."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cutape as tf
+from cutape._core.tensor import Tensor
+from cutape.keras._layer import Layer
+from cutape.keras._layers.checks import fraction
+
+
+class Dropout(Layer):
+    """While training, zeroes each element with probability `rate`, and scales up the others.
+
+    Elements share a draw along the axes where `noise_shape` is 1. With a `seed` the layer has a
+    random sequence of its own, and without one it draws on the global stream.
+    """
+
+    supports_masking = True
+    _generator: Any = None
+
+    def __init__(
+        self, rate: float, noise_shape: Any = None, seed: int | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.rate, self.noise_shape, self.seed = fraction(self, "rate", rate), noise_shape, seed
+        if seed is not None:  # its state is no weight, so it stays out of the tracked attributes
+            vars(self)["_generator"] = tf.random.Generator.from_seed(seed)
+        self.built = True
+
+    def _checkpoint_children(self) -> dict[str, object]:
+        own = {} if self._generator is None else {"random_state": self._generator.state}
+        return super()._checkpoint_children() | own
+
+    def call(self, inputs: Any, training: Any = False) -> Tensor:
+        x = tf.convert_to_tensor(inputs)
+        if not tf.is_tensor(training) and not (training and self.rate):
+            return x
+        shape = list(x.shape if self.noise_shape is None else self.noise_shape)
+        shape = [x.shape[i - len(shape)] if n is None else n for i, n in enumerate(shape)]
+        if self._generator is None:
+            dropped = tf.nn.dropout(x, self.rate, shape)
+        else:
+            kept = self._generator.uniform(shape) >= self.rate
+            dropped = tf.where(kept, x * (1 / (1 - self.rate)), 0)
+        return tf.where(training, dropped, x) if tf.is_tensor(training) else dropped

@@ -1,0 +1,54 @@
+"""A table of vectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cutape as tf
+from cutape._core.tensor import Tensor
+from cutape.keras._layer import Layer
+from cutape.keras._layers.checks import positive
+from cutape.keras._layers.projection import WeightSpec
+from cutape.keras._variable import as_stored
+
+
+class Embedding(Layer):
+    """Looks up a vector for each index. With `mask_zero`, later layers skip the steps with a 0."""
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        embeddings_initializer: Any = "uniform",
+        embeddings_regularizer: Any = None,
+        embeddings_constraint: Any = None,
+        mask_zero: bool = False,
+        weights: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.input_dim = positive(self, "input_dim", input_dim)
+        self.output_dim = positive(self, "output_dim", output_dim)
+        self._spec = WeightSpec(
+            embeddings_initializer, embeddings_regularizer, embeddings_constraint
+        )
+        self.supports_masking = self.mask_zero = mask_zero
+        self.autocast = False  # 16 bits would round an index that comes as a float
+        if weights is not None:
+            self.build()
+            self.set_weights(weights if isinstance(weights, list) else [weights])
+
+    def build(self, input_shape: Any = None) -> None:
+        if not self.built:
+            shape = self.input_dim, self.output_dim
+            self.embeddings = self._spec.add_to(self, "embeddings", shape)
+
+    def call(self, inputs: Any) -> Tensor:
+        indices = tf.convert_to_tensor(inputs)
+        if indices.dtype is not tf.int64:
+            indices = tf.cast(indices, tf.int32)
+        # Casting after the look-up touches fewer rows, and sums their gradients in float32.
+        return tf.cast(tf.gather(as_stored(self.embeddings), indices), self.compute_dtype)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Tensor | None:
+        return tf.not_equal(inputs, 0) if self.mask_zero else None

@@ -1,0 +1,125 @@
+"""Layers that shrink or enlarge images and sequences. Channels come last."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import cutape as tf
+from cutape._core.tensor import Tensor
+from cutape.keras._layer import Layer
+from cutape.keras._layers.checks import check_shape, one_of, sizes
+
+
+class _Spatial(Layer):
+    _rank = 2
+
+    def __init__(self, data_format: str | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        one_of(self, "data_format", data_format, None, "channels_last")
+
+    def _checked(self, inputs: Any) -> Tensor:
+        x = tf.convert_to_tensor(inputs)
+        check_shape(self, x, (None,) * (self._rank + 2))
+        return x
+
+
+class _Pooling2D(_Spatial):
+    def __init__(
+        self,
+        pool_size: Any = 2,
+        strides: Any = None,
+        padding: str = "valid",
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format, **kwargs)
+        self.pool_size = sizes(self, "pool_size", pool_size, 2)
+        self.strides = sizes(self, "strides", pool_size if strides is None else strides, 2)
+        self.padding = one_of(self, "padding", padding, "valid", "same")
+
+
+class MaxPooling2D(_Pooling2D):
+    """The maximum of each window. By default the windows do not overlap."""
+
+    def call(self, inputs: Any) -> Tensor:
+        x = self._checked(inputs)
+        return tf.nn.max_pool2d(x, self.pool_size, self.strides, self.padding.upper())
+
+
+class AveragePooling2D(_Pooling2D):
+    """The mean of each window, not counting padding."""
+
+    def call(self, inputs: Any) -> Tensor:
+        x = self._checked(inputs)
+        return tf.nn.avg_pool2d(x, self.pool_size, self.strides, self.padding.upper())
+
+
+class _GlobalPooling(_Spatial):
+    def __init__(
+        self, data_format: str | None = None, keepdims: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(data_format, **kwargs)
+        self.keepdims = keepdims
+
+
+class GlobalAveragePooling1D(_GlobalPooling):
+    """The mean over the steps of a sequence, not counting masked ones."""
+
+    _rank = 1
+
+    def call(self, inputs: Any, mask: Any = None) -> Tensor:
+        x = self._checked(inputs)
+        if mask is None:
+            return tf.reduce_mean(x, 1, self.keepdims)
+        counted, wide = tf.cast(mask, tf.bool)[..., None], x.dtype._wide
+        total = tf.reduce_sum(tf.where(counted, tf.cast(x, wide), 0), 1, self.keepdims)
+        count = tf.reduce_sum(tf.cast(counted, wide), 1, self.keepdims)
+        return tf.cast(total / tf.maximum(count, 1), x.dtype)
+
+
+class GlobalAveragePooling2D(_GlobalPooling):
+    """The mean over the pixels of an image."""
+
+    def call(self, inputs: Any) -> Tensor:
+        return tf.reduce_mean(self._checked(inputs), (1, 2), self.keepdims)
+
+
+class UpSampling2D(_Spatial):
+    """Enlarges images by whole factors, with ``"nearest"`` or ``"bilinear"`` interpolation."""
+
+    def __init__(
+        self,
+        size: Any = 2,
+        data_format: str | None = None,
+        interpolation: str = "nearest",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format, **kwargs)
+        self.size = sizes(self, "size", size, 2)
+        self.interpolation = one_of(self, "interpolation", interpolation, "nearest", "bilinear")
+
+    def call(self, inputs: Any) -> Tensor:
+        x = self._checked(inputs)
+        (batch, height, width, channels), (down, across) = x.shape, self.size
+        if self.interpolation == "bilinear":
+            return tf.cast(tf.image.resize(x, (height * down, width * across)), self.compute_dtype)
+        copies = tf.broadcast_to(
+            x[:, :, None, :, None], (batch, height, down, width, across, channels)
+        )
+        return tf.reshape(copies, (batch, height * down, width * across, channels))
+
+
+class ZeroPadding2D(_Spatial):
+    """Adds zeros around images: one width, one for each axis, or a pair for each axis."""
+
+    def __init__(self, padding: Any = 1, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(data_format, **kwargs)
+        by_axis = tuple(padding) if np.iterable(padding) else (padding, padding)
+        if len(by_axis) != 2:
+            raise ValueError(f"{self.name}: padding needs an entry for two axes: {padding!r}.")
+        self.padding = tuple(sizes(self, "padding", pair, 2, least=0) for pair in by_axis)
+
+    def call(self, inputs: Any) -> Tensor:
+        return tf.pad(self._checked(inputs), ((0, 0), *self.padding, (0, 0)))

@@ -1,0 +1,186 @@
+"""Normalisation layers. Under a mixed policy they keep their statistics in float32."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import cutape as tf
+from cutape._core.shapes import Shape, as_axes
+from cutape._core.tensor import Tensor
+from cutape._ops.normalization import layer_norm
+from cutape.keras._layer import Layer
+from cutape.keras._layers.checks import check_shape, positive
+from cutape.keras._layers.projection import WeightSpec
+
+
+class _Normalization(Layer):
+    """Holds `gamma`, which scales, and `beta`, which shifts, with the sizes of the `axis`."""
+
+    supports_masking = True
+
+    def __init__(
+        self,
+        axis: Any = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        *,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.axis, self.epsilon, self.center, self.scale = axis, epsilon, center, scale
+        self._beta_spec = WeightSpec(beta_initializer, beta_regularizer, beta_constraint)
+        self._gamma_spec = WeightSpec(gamma_initializer, gamma_regularizer, gamma_constraint)
+        self.autocast = False  # float32 inputs need not lose their digits first
+
+    def _axes(self, rank: int) -> tuple[int, ...]:
+        try:
+            return as_axes(self.name, self.axis, rank)
+        except tf.errors.InvalidArgumentError as error:
+            raise ValueError(str(error)) from None
+
+    def build(self, input_shape: Any) -> None:
+        self._sizes: Shape = tuple(input_shape[axis] for axis in self._axes(len(input_shape)))
+        add = lambda spec, name: spec.add_to(self, name, self._sizes, autocast=False)  # noqa: E731
+        self.gamma = add(self._gamma_spec, "gamma") if self.scale else None
+        self.beta = add(self._beta_spec, "beta") if self.center else None
+
+    def _widened(self, inputs: Any) -> tuple[Tensor, tuple[int, ...]]:
+        """The checked inputs in the dtype of the statistics, and the axes of the weights."""
+        x = tf.cast(inputs, tf.as_dtype(self.compute_dtype)._wide)
+        axes = self._axes(x.ndim)
+        check_shape(
+            self, x, tuple(map(dict(zip(axes, self._sizes, strict=True)).get, range(x.ndim)))
+        )
+        return x, axes
+
+    def _along(self, weight: Any, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        """A weight that broadcasts against `x`."""
+        weight = tf.cast(weight, x.dtype)
+        shape = tuple(n if i in axes else 1 for i, n in enumerate(x._shape))[axes[0] :]
+        return weight if shape == weight._shape else tf.reshape(weight, shape)
+
+    def _scaled_and_shifted(self, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        if self.gamma is not None:
+            x = x * self._along(self.gamma, x, axes)
+        if self.beta is not None:
+            x = x + self._along(self.beta, x, axes)
+        return tf.cast(x, self.compute_dtype)
+
+
+def _standardized(x: Tensor, axes: tuple[int, ...], epsilon: float) -> Tensor:
+    if axes == (x.ndim - 1,):
+        return layer_norm(x, epsilon)
+    if axes == tuple(range(axes[0], x.ndim)):
+        rows = tf.reshape(x, (*x.shape[: axes[0]], math.prod(x.shape[axes[0] :])))
+        return tf.reshape(layer_norm(rows, epsilon), x.shape)
+    mean, variance = tf.nn.moments(x, axes, keepdims=True)
+    return (x - mean) * tf.math.rsqrt(variance + epsilon)
+
+
+def _masked_moments(x: Tensor, axes: tuple[int, ...], mask: Tensor) -> tuple[Tensor, Tensor]:
+    mask = tf.broadcast_to(mask, x.shape)
+    count = tf.maximum(tf.reduce_sum(tf.cast(mask, x.dtype), axes, keepdims=True), 1)
+    mean = tf.reduce_sum(tf.where(mask, x, 0), axes, keepdims=True) / count
+    return mean, tf.reduce_sum(tf.square(tf.where(mask, x - mean, 0)), axes, keepdims=True) / count
+
+
+class LayerNormalization(_Normalization):
+    """Gives each example mean 0 and variance 1 over `axis`, then scales and shifts it."""
+
+    def call(self, inputs: Any) -> Tensor:
+        x, axes = self._widened(inputs)
+        return self._scaled_and_shifted(_standardized(x, axes, self.epsilon), axes)
+
+
+class GroupNormalization(_Normalization):
+    """Normalises each example over each of `groups` sets of channels. -1 is a set per channel."""
+
+    def __init__(
+        self,
+        groups: int = 32,
+        axis: int = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(axis, epsilon, center, scale, **kwargs)
+        self.groups = groups if groups == -1 else positive(self, "groups", groups)
+
+    def build(self, input_shape: Any) -> None:
+        super().build(input_shape)
+        (channels,) = self._sizes
+        if channels % self.groups:
+            raise ValueError(
+                f"{self.name}: {self.groups} groups do not divide {channels} channels."
+            )
+        self.groups = channels if self.groups == -1 else self.groups
+
+    def call(self, inputs: Any) -> Tensor:
+        x, (axis,) = self._widened(inputs)
+        before, after = math.prod(x.shape[1:axis]), math.prod(x.shape[axis + 1 :])
+        shape = x.shape[0], before, self.groups, x.shape[axis] // self.groups * after
+        normal = _standardized(tf.reshape(x, shape), (1, 3), self.epsilon)
+        return self._scaled_and_shifted(tf.reshape(normal, x.shape), (axis,))
+
+
+class BatchNormalization(_Normalization):
+    """Normalises each channel by the batch's statistics in training, else by their moving means.
+
+    A frozen layer always uses the moving means, and leaves them as they are.
+    """
+
+    def __init__(
+        self,
+        axis: int = -1,
+        momentum: float = 0.99,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        *,
+        moving_mean_initializer: Any = "zeros",
+        moving_variance_initializer: Any = "ones",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(axis, epsilon, center, scale, **kwargs)
+        self.momentum = momentum
+        self.moving_mean_initializer = moving_mean_initializer
+        self.moving_variance_initializer = moving_variance_initializer
+
+    def build(self, input_shape: Any) -> None:
+        super().build(input_shape)
+        self.moving_mean, self.moving_variance = (
+            self.add_weight(self._sizes, start, trainable=False, autocast=False, name=name)
+            for name, start in (
+                ("moving_mean", self.moving_mean_initializer),
+                ("moving_variance", self.moving_variance_initializer),
+            )
+        )
+
+    def _batch_moments(self, x: Tensor, axes: tuple[int, ...], mask: Any) -> tuple[Tensor, Tensor]:
+        others = tuple(axis for axis in range(x.ndim) if axis not in axes)
+        if mask is None:
+            return tf.nn.moments(x, others, keepdims=True)
+        return _masked_moments(x, others, tf.expand_dims(tf.cast(mask, tf.bool), axes[0]))
+
+    def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Tensor:
+        x, axes = self._widened(inputs)
+        moving = self.moving_mean, self.moving_variance
+        moments = [self._along(v, x, axes) for v in moving]
+        if self.trainable and (tf.is_tensor(training) or training):
+            for i, new in enumerate(self._batch_moments(x, axes, mask)):
+                moved = moments[i] * self.momentum + new * (1 - self.momentum)
+                if tf.is_tensor(training):
+                    moved, new = (tf.where(training, y, moments[i]) for y in (moved, new))
+                moving[i].assign(tf.cast(tf.reshape(moved, self._sizes), moving[i].dtype))
+                moments[i] = new
+        mean, variance = moments
+        return self._scaled_and_shifted((x - mean) * tf.math.rsqrt(variance + self.epsilon), axes)

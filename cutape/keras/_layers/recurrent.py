@@ -1,0 +1,233 @@
+"""Recurrent layers. The inputs of all steps go through the kernel in one product."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cutape as tf
+from cutape._core.tensor import Tensor
+from cutape.keras import _activations
+from cutape.keras._layer import Layer
+from cutape.keras._layers.checks import check_shape, last_size, positive
+from cutape.keras._layers.dropout import Dropout
+from cutape.keras._layers.projection import WeightSpec
+
+
+class _Recurrent(Layer):
+    _gates: int
+    _state_count: int
+
+    def __init__(
+        self,
+        units: int,
+        activation: Any = "tanh",
+        recurrent_activation: Any = "sigmoid",
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        recurrent_initializer: Any = "orthogonal",
+        bias_initializer: Any = "zeros",
+        *,
+        kernel_regularizer: Any = None,
+        recurrent_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        recurrent_constraint: Any = None,
+        bias_constraint: Any = None,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        seed: int | None = None,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        stateful: bool = False,
+        unroll: bool = False,
+        zero_output_for_mask: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.units, self.use_bias = positive(self, "units", units), use_bias
+        self.activation = _activations.get(activation)
+        self.recurrent_activation = _activations.get(recurrent_activation)
+        self._kernel_spec = WeightSpec(kernel_initializer, kernel_regularizer, kernel_constraint)
+        self._recurrent_spec = WeightSpec(
+            recurrent_initializer, recurrent_regularizer, recurrent_constraint
+        )
+        self._bias_spec = WeightSpec(bias_initializer, bias_regularizer, bias_constraint)
+        self._input_dropout, self._state_dropout = (
+            Dropout(
+                rate,
+                seed=None if seed is None else 2 * seed + i,
+                dtype=self.dtype_policy,
+                name="dropout",
+            )
+            for i, rate in enumerate((dropout, recurrent_dropout))
+        )
+        self.return_sequences, self.return_state = return_sequences, return_state
+        self.go_backwards, self.stateful = go_backwards, stateful
+        self.unroll = unroll  # either way gives the same result, and the loop is always unrolled
+        self.zero_output_for_mask = zero_output_for_mask
+
+    def _add_bias(self, width: int) -> Any:
+        raise NotImplementedError
+
+    def _prepare(self, projected: Tensor) -> tuple[Tensor, tuple[Any, ...]]:
+        """The inputs with their bias, and the weights that `_step` needs, each read once."""
+        raise NotImplementedError
+
+    def _step(self, x: Tensor, h: Tensor, states: list[Tensor], *weights: Any) -> list[Tensor]:
+        """The next states, of which the first is the output. `h` is that state after dropout."""
+        raise NotImplementedError
+
+    def build(self, sequences_shape: Any) -> None:
+        features, width = last_size(self, sequences_shape, 3), self._gates * self.units
+        batch = sequences_shape[0]
+        if self.stateful and batch is None:
+            raise ValueError(f"{self.name}: a stateful layer needs Input(..., batch_size=...).")
+        self.kernel = self._kernel_spec.add_to(self, "kernel", (features, width))
+        self.recurrent_kernel = self._recurrent_spec.add_to(
+            self, "recurrent_kernel", (self.units, width)
+        )
+        self.bias = self._add_bias(width) if self.use_bias else None
+        # Not weights, so kept out of the attributes that are searched for them.
+        vars(self)["states"] = [
+            tf.Variable(tf.zeros((batch, self.units), self.compute_dtype), False, name="state")
+            for _ in range(self._state_count if self.stateful else 0)
+        ]
+
+    def _checkpoint_children(self) -> dict[str, object]:
+        states = {f"states/{i}": v for i, v in enumerate(vars(self).get("states", ()))}
+        return super()._checkpoint_children() | states
+
+    def reset_state(self) -> None:
+        """Zero the state that a `stateful` layer carries from one call to the next."""
+        for state in vars(self).get("states", ()):
+            state.assign(tf.zeros_like(state))
+
+    reset_states = reset_state
+
+    def _first_states(self, batch: int, given: Any) -> list[Tensor]:
+        shape = batch, self.units
+        if given is None:
+            given = (
+                vars(self)["states"] or [tf.zeros(shape, self.compute_dtype)] * self._state_count
+            )
+        states = [tf.cast(state, self.compute_dtype) for state in tf.nest.flatten(given)]
+        if [state._shape for state in states] != [shape] * self._state_count:
+            raise ValueError(
+                f"{self.name}: the initial state must be {self._state_count} tensors of shape "
+                f"{shape}, but has the shapes {[state._shape for state in states]}."
+            )
+        return states
+
+    def call(
+        self, sequences: Any, initial_state: Any = None, mask: Any = None, training: Any = False
+    ) -> Any:
+        """A step where `mask` is false keeps the state, and repeats the last output."""
+        x = tf.cast(sequences, self.compute_dtype)
+        check_shape(self, x, (None, None, self.kernel.shape[0]))
+        batch, length, features = x.shape
+        if not length:
+            raise ValueError(f"{self.name}: the sequences, of shape {x.shape}, have no steps.")
+        states = self._first_states(batch, initial_state)
+
+        # Each sequence keeps one dropout mask for all its steps.
+        kept = None
+        if self._input_dropout.rate:
+            x = x * self._input_dropout(tf.ones((batch, 1, features), x.dtype), training=training)
+        if self._state_dropout.rate:
+            kept = self._state_dropout(tf.ones_like(states[0]), training=training)
+        projected, weights = self._prepare(x @ self.kernel)
+        counts: Any = [None] * length
+        if mask is not None:
+            counts = tf.unstack(tf.cast(mask, tf.bool)[..., None], length, axis=1)
+        steps = list(zip(tf.unstack(projected, axis=1), counts, strict=True))
+
+        outputs: list[Tensor] = []
+        for step, is_counted in steps[::-1] if self.go_backwards else steps:
+            new = self._step(
+                step, states[0] if kept is None else states[0] * kept, states, *weights
+            )
+            output = new[0]
+            if is_counted is not None:
+                repeats = outputs and not self.zero_output_for_mask
+                output = tf.where(is_counted, output, outputs[-1] if repeats else 0)
+                new = [tf.where(is_counted, a, b) for a, b in zip(new, states, strict=True)]
+            states = new
+            outputs.append(output)
+
+        for variable, state in zip(vars(self)["states"], states, strict=False):
+            variable.assign(state)
+        result = tf.stack(outputs, 1) if self.return_sequences else outputs[-1]
+        return (result, *states) if self.return_state else result
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return mask if self.return_sequences else None
+
+
+class LSTM(_Recurrent):
+    """Long short-term memory over inputs of shape (batch, steps, features).
+
+    Its state is ``[h, c]``, and its gates are in the order input, forget, cell, output.
+    """
+
+    _gates, _state_count = 4, 2
+
+    def __init__(
+        self, units: int, *args: Any, unit_forget_bias: bool = True, **kwargs: Any
+    ) -> None:
+        super().__init__(units, *args, **kwargs)
+        self.unit_forget_bias = unit_forget_bias
+
+    def _add_bias(self, width: int) -> Any:
+        bias = self._bias_spec.add_to(self, "bias", (width,))
+        if self.unit_forget_bias:
+            values = bias.numpy()
+            values[self.units : 2 * self.units] = 1
+            bias.assign(values)
+        return bias
+
+    def _prepare(self, projected: Tensor) -> tuple[Tensor, tuple[Any, ...]]:
+        biased = projected if self.bias is None else projected + self.bias
+        return biased, (self.recurrent_kernel.read_value(),)
+
+    def _step(self, x: Tensor, h: Tensor, states: list[Tensor], *weights: Any) -> list[Tensor]:
+        write, forget, candidate, read = tf.split(x + h @ weights[0], 4, -1)
+        gate = self.recurrent_activation
+        c = gate(forget) * states[1] + gate(write) * self.activation(candidate)
+        return [gate(read) * self.activation(c), c]
+
+
+class GRU(_Recurrent):
+    """A gated recurrent unit over inputs of shape (batch, steps, features).
+
+    Its gates are in the order update, reset, candidate. With `reset_after`, the reset gate acts
+    after the recurrent product, which has a bias of its own.
+    """
+
+    _gates, _state_count = 3, 1
+
+    def __init__(self, units: int, *args: Any, reset_after: bool = True, **kwargs: Any) -> None:
+        super().__init__(units, *args, **kwargs)
+        self.reset_after = reset_after
+
+    def _add_bias(self, width: int) -> Any:
+        return self._bias_spec.add_to(self, "bias", (2, width) if self.reset_after else (width,))
+
+    def _prepare(self, projected: Tensor) -> tuple[Tensor, tuple[Any, ...]]:
+        bias, weights = self.bias, [self.recurrent_kernel.read_value(), None]
+        if not self.reset_after:
+            weights = [*tf.split(self.recurrent_kernel, [2 * self.units, self.units], -1)]
+        elif bias is not None:
+            bias, weights[1] = tf.unstack(bias)
+        return projected if bias is None else projected + bias, tuple(weights)
+
+    def _step(self, x: Tensor, h: Tensor, states: list[Tensor], *weights: Any) -> list[Tensor]:
+        update, reset, candidate = tf.split(x, 3, -1)
+        recurrent = h @ weights[0]
+        if self.reset_after and weights[1] is not None:
+            recurrent = recurrent + weights[1]
+        parts = tf.split(recurrent, 3 if self.reset_after else 2, -1)
+        update = self.recurrent_activation(update + parts[0])
+        reset = self.recurrent_activation(reset + parts[1])
+        carried = reset * parts[2] if self.reset_after else (reset * h) @ weights[1]
+        return [update * states[0] + (1 - update) * self.activation(candidate + carried)]

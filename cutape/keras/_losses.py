@@ -1,0 +1,176 @@
+"""Losses as objects, which weight the examples and reduce them to a scalar."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import cutape as tf
+from cutape._core import nest
+from cutape._core.dtypes import DTypeLike
+from cutape._core.tensor import Tensor, TensorLike
+from cutape.keras import _loss_functions as functions
+from cutape.keras._names import class_name
+from cutape.keras._policy import as_policy
+from cutape.keras._tags import masks
+
+_MEAN = "sum_over_batch_size"
+_REDUCTIONS = (_MEAN, "mean", "mean_with_sample_weight", "sum", "none", None)
+
+
+class Reduction:
+    """The older spelling of the values of `reduction`."""
+
+    NONE, SUM, SUM_OVER_BATCH_SIZE = "none", "sum", _MEAN
+
+
+class Loss:
+    """A base class. A subclass returns a loss for each example from ``call(y_true, y_pred)``.
+
+    `reduction` is ``"sum_over_batch_size"`` or ``"mean"``, ``"mean_with_sample_weight"``, ``"sum"``
+    or ``"none"``. The inputs are cast to `dtype`, which is float32 under every policy.
+    """
+
+    def __init__(
+        self, name: str | None = None, reduction: str | None = _MEAN, dtype: DTypeLike = None
+    ) -> None:
+        self.name = name or class_name(type(self))
+        if reduction not in _REDUCTIONS:
+            raise ValueError(f"{self.name}: reduction must be one of {_REDUCTIONS}: {reduction!r}.")
+        self.reduction, self.dtype = reduction, as_policy(dtype or "float32").compute_dtype
+
+    def call(self, y_true: Any, y_pred: Any) -> Tensor:
+        """Return the loss of each example."""
+        raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred).")
+
+    def _cast(self, y: Any) -> Any:
+        if nest.is_nested(y) and (isinstance(y, dict) or any(map(tf.is_tensor, y))):
+            return nest.rebuild(y, [self._cast(item) for item in nest.children(y)])
+        return functions.cast_prediction(y, self.dtype)
+
+    _cast_truth = _cast
+
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: TensorLike = None) -> Tensor:
+        losses = self.call(self._cast_truth(y_true), self._cast(y_pred))
+        found = [mask for mask in map(masks.of, (y_pred, losses)) if mask is not None]
+        losses = tf.cast(losses, self.dtype)
+        counted = weights = None
+        if found and losses.ndim:
+            losses, counted = functions.per_example(
+                losses, found[0] if len(found) == 1 else found[0] & found[1]
+            )
+            losses = tf.where(counted > 0, losses, 0)
+        if sample_weight is not None:
+            losses, weights = functions.per_example(losses, sample_weight)
+            losses = losses * weights
+        if self.reduction in ("none", None) or not losses.ndim:
+            return losses
+        if self.reduction == "sum" or not math.prod(losses.shape):
+            return tf.reduce_sum(losses)
+        if self.reduction == "mean_with_sample_weight" and weights is not None:
+            if counted is not None:
+                weights = tf.multiply(*functions.per_example(counted, weights))
+            counted = weights
+        if counted is None:
+            return tf.reduce_mean(losses)
+        return tf.math.divide_no_nan(tf.reduce_mean(losses), tf.reduce_mean(counted))
+
+
+class _Plain(Loss):
+    """The built-in losses take `reduction` before `name`."""
+
+    def __init__(
+        self, reduction: str | None = _MEAN, name: str | None = None, dtype: DTypeLike = None
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+
+
+class MeanSquaredError(_Plain):
+    """The mean of ``(y_true - y_pred)**2``."""
+
+    def call(self, y_true: Any, y_pred: Any) -> Tensor:
+        return functions.mean_squared_error(y_true, y_pred)
+
+
+class MeanAbsoluteError(_Plain):
+    """The mean of ``abs(y_true - y_pred)``."""
+
+    def call(self, y_true: Any, y_pred: Any) -> Tensor:
+        return functions.mean_absolute_error(y_true, y_pred)
+
+
+class KLDivergence(_Plain):
+    """The sum of ``y_true * log(y_true / y_pred)`` over the classes."""
+
+    def call(self, y_true: Any, y_pred: Any) -> Tensor:
+        return functions.kl_divergence(y_true, y_pred)
+
+
+class Huber(Loss):
+    """Half the squared error up to `delta`, and linear beyond."""
+
+    def __init__(
+        self,
+        delta: float = 1.0,
+        reduction: str | None = _MEAN,
+        name: str | None = "huber_loss",
+        dtype: DTypeLike = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.delta = delta
+
+    def call(self, y_true: Any, y_pred: Any) -> Tensor:
+        return functions.huber(y_true, y_pred, self.delta)
+
+
+class _Crossentropy(Loss):
+    def __init__(
+        self,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+        axis: int = -1,
+        reduction: str | None = _MEAN,
+        name: str | None = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.from_logits, self.label_smoothing, self.axis = from_logits, label_smoothing, axis
+
+
+class BinaryCrossentropy(_Crossentropy):
+    """The cross-entropy of independent yes-or-no labels."""
+
+    def call(self, y_true: Any, y_pred: Any) -> Tensor:
+        options = self.from_logits, self.label_smoothing, self.axis
+        return functions.binary_crossentropy(y_true, y_pred, *options)
+
+
+class CategoricalCrossentropy(_Crossentropy):
+    """The cross-entropy of one-hot labels."""
+
+    def call(self, y_true: Any, y_pred: Any) -> Tensor:
+        options = self.from_logits, self.label_smoothing, self.axis
+        return functions.categorical_crossentropy(y_true, y_pred, *options)
+
+
+class SparseCategoricalCrossentropy(Loss):
+    """The cross-entropy of class numbers. Those equal to `ignore_class` do not count."""
+
+    def __init__(
+        self,
+        from_logits: bool = False,
+        ignore_class: int | None = None,
+        reduction: str | None = _MEAN,
+        *,
+        name: str | None = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.from_logits, self.ignore_class = from_logits, ignore_class
+
+    def _cast_truth(self, y: Any) -> Any:
+        return y  # a float would round a large class number
+
+    def call(self, y_true: Any, y_pred: Any) -> Tensor:
+        options = self.from_logits, self.ignore_class
+        return functions.sparse_categorical_crossentropy(y_true, y_pred, *options)

@@ -1,0 +1,166 @@
+"""Metrics: running totals in device variables, so that updating one never waits for the GPU."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import cutape as tf
+from cutape._core.dispatch import using
+from cutape._core.dtypes import DTypeLike
+from cutape._core.tensor import Tensor, TensorLike
+from cutape.keras import _loss_functions as functions
+from cutape.keras._names import class_name, unique_name
+from cutape.keras._policy import as_policy
+from cutape.keras._state import Stateful
+from cutape.keras._tags import masks
+from cutape.keras._variable import Variable
+
+
+class Metric(Stateful):
+    """A base class. A subclass makes variables, and defines `update_state` and `result`."""
+
+    def __init__(self, dtype: DTypeLike = None, name: str | None = None) -> None:
+        self._name = name or unique_name(class_name(type(self)))
+        self.dtype = as_policy(dtype or "float32").compute_dtype
+
+    def add_variable(
+        self,
+        shape: Any = (),
+        initializer: Any = None,
+        dtype: DTypeLike = None,
+        *,
+        name: str | None = None,
+    ) -> Variable:
+        """Make a variable, of zeros by default, that `reset_state` zeroes."""
+        with tf.init_scope(), tf.name_scope(f"{self.name}/"):
+            new = Variable(initializer or "zeros", shape, dtype or self.dtype, False, name=name)
+        self._added.append(new)
+        return new
+
+    add_weight = add_variable
+
+    def update_state(self, *args: Any, **kwargs: Any) -> None:
+        """Count a batch."""
+        raise NotImplementedError(f"{type(self).__name__} must define update_state.")
+
+    def result(self) -> Any:
+        """Return the value over the batches since the last reset."""
+        raise NotImplementedError(f"{type(self).__name__} must define result.")
+
+    def reset_state(self) -> None:
+        """Zero every variable."""
+        for variable in self.variables:
+            variable.assign(tf.zeros_like(variable))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self.update_state(*args, **kwargs)
+        return self.result()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} name={self.name}>"
+
+
+class Mean(Metric):
+    """The weighted mean over examples, which lie along the first axis. With none, it is 0."""
+
+    def __init__(self, name: str | None = None, dtype: DTypeLike = None) -> None:
+        super().__init__(dtype, name or class_name(type(self)))
+        wide = tf.as_dtype(self.dtype)._wide
+        self.total = self.add_variable(dtype=wide, name="total")
+        self.count = self.add_variable(dtype=wide, name="count")
+
+    def update_state(self, values: TensorLike, sample_weight: TensorLike = None) -> None:
+        """Count a batch of values, or one value."""
+        with using(recorders=()):
+            x = tf.cast(values, self.total.dtype)
+            if sample_weight is None:
+                count: Any = x.shape[0] if x.ndim else 1
+            else:
+                x, weights = functions.per_example(x, sample_weight)
+                x, count = x * weights, _sum_of_means(tf.broadcast_to(weights, x.shape))
+            self.total.assign_add(_sum_of_means(x))
+            self.count.assign_add(count)
+
+    def result(self) -> Tensor:
+        return tf.cast(tf.math.divide_no_nan(self.total, self.count), self.dtype)
+
+
+def _sum_of_means(x: Tensor) -> Tensor:
+    total = tf.reduce_sum(x) if x.ndim else x
+    return total / size if (size := math.prod(x.shape[1:])) > 1 else total
+
+
+class _Comparison(Mean):
+    def _score(self, y_true: Any, y_pred: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def update_state(  # type: ignore[override]
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
+    ) -> None:
+        """Count a batch of predictions, less the steps that they mask."""
+        with using(recorders=()):
+            scores = self._score(y_true, tf.cast(y_pred, self.total.dtype))
+            if (mask := masks.of(y_pred)) is not None:
+                weights = 1.0 if sample_weight is None else sample_weight
+                counted = tf.cast(mask, self.total.dtype)
+                sample_weight = tf.multiply(*functions.per_example(counted, weights))
+            super().update_state(scores, sample_weight)
+
+
+class MeanAbsoluteError(_Comparison):
+    """The mean of ``abs(y_true - y_pred)``."""
+
+    def _score(self, y_true: Any, y_pred: Tensor) -> Tensor:
+        return functions.mean_absolute_error(y_true, y_pred)
+
+
+class MeanSquaredError(_Comparison):
+    """The mean of ``(y_true - y_pred)**2``."""
+
+    def _score(self, y_true: Any, y_pred: Tensor) -> Tensor:
+        return functions.mean_squared_error(y_true, y_pred)
+
+
+class BinaryAccuracy(_Comparison):
+    """How often ``y_pred > threshold`` agrees with a label of 0 or 1."""
+
+    def __init__(
+        self, name: str | None = None, dtype: DTypeLike = None, threshold: float = 0.5
+    ) -> None:
+        super().__init__(name, dtype)
+        self.threshold = threshold
+
+    def _score(self, y_true: Any, y_pred: Tensor) -> Tensor:
+        truth, prediction = functions.same_rank(tf.cast(y_true, y_pred.dtype), y_pred)
+        return tf.equal(truth, tf.cast(prediction > self.threshold, truth.dtype))
+
+
+class SparseCategoricalAccuracy(_Comparison):
+    """How often the highest score is at the label, a class number."""
+
+    def _score(self, y_true: Any, y_pred: Tensor) -> Tensor:
+        labels = functions.class_numbers(self.name, y_true, y_pred)
+        return tf.equal(labels, tf.argmax(y_pred, -1, labels.dtype))
+
+
+class CategoricalAccuracy(SparseCategoricalAccuracy):
+    """How often the highest score is at the one-hot label."""
+
+    def _score(self, y_true: Any, y_pred: Tensor) -> Tensor:
+        return super()._score(tf.argmax(y_true, -1), y_pred)
+
+
+class SparseTopKCategoricalAccuracy(_Comparison):
+    """How often fewer than `k` classes score above the label, a class number."""
+
+    def __init__(self, k: int = 5, name: str | None = None, dtype: DTypeLike = None) -> None:
+        super().__init__(name, dtype)
+        self.k = k
+
+    def _score(self, y_true: Any, y_pred: Tensor) -> Tensor:
+        labels = functions.class_numbers(self.name, y_true, y_pred)
+        is_label = tf.one_hot(labels, y_pred.shape[-1], dtype=tf.bool)
+        own = tf.reduce_max(tf.where(is_label, y_pred, -math.inf), -1)
+        rivals = tf.reduce_sum(tf.cast(~(y_pred <= own[..., None]), tf.int32), -1)
+        return (rivals < self.k) & tf.math.is_finite(own)
