@@ -138,7 +138,7 @@ from cutape._ops.views import (
     stop_gradient,
     transpose,
 )
-from cutape.keras import initializers, optimizers
+from cutape.keras import initializers, losses, metrics, optimizers
 from cutape.keras._initializers import Ones as ones_initializer
 from cutape.keras._initializers import RandomNormal as random_normal_initializer
 from cutape.keras._initializers import Zeros as zeros_initializer
@@ -230,11 +230,13 @@ __all__ = [
     "logical_and",
     "logical_not",
     "logical_or",
+    "losses",
     "map_fn",
     "math",
     "matmul",
     "maximum",
     "meshgrid",
+    "metrics",
     "minimum",
     "multiply",
     "name_scope",
