@@ -44,7 +44,7 @@ def _leak(g: Tensor, x: Tensor, alpha: TensorLike) -> Tensor:
 def _numpy_leak(g: Any, x: Any, alpha: float) -> Any:
     # np.where stalls on a condition that it cannot predict.
     if 0 <= alpha <= 1:
-        return g * np.maximum(x > 0, g.dtype.type(alpha))
+        return g * (x > 0).astype(g.dtype).clip(alpha, 1)
     return np.where(x > 0, g, g * alpha)
 
 
@@ -137,11 +137,11 @@ def _numpy_softplus(x: Any) -> Any:
 
 
 _softplus = with_slope(
-    "softplus", _numpy_softplus, sigmoid, "maximum(x, T(0)) + log1p(exp(-fabs(x)))"
+    "softplus", in_blocks(_numpy_softplus), sigmoid, "maximum(x, T(0)) + log1p(exp(-fabs(x)))"
 )
 log_sigmoid = with_slope(
     "log_sigmoid",
-    lambda x: -_numpy_softplus(-x),
+    in_blocks(lambda x: -_numpy_softplus(-x)),
     lambda x: sigmoid(-x),
     "minimum(x, T(0)) - log1p(exp(-fabs(x)))",
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from cutape._core.primitive import Family, Primitive, Signature
 from cutape._core.shapes import broadcast_shapes
 from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops.convert import as_tensor, as_tensors
-from cutape._ops.families import Binary, binary, common_dtype, composite, unary
+from cutape._ops.families import Binary, Unary, binary, common_dtype, composite, unary
 
 # Selection
 
@@ -115,7 +115,7 @@ _divide = binary(
 reciprocal = unary("reciprocal", np.reciprocal, "T(1) / x", lambda g, out: -(g * out) * out)
 sqrt = unary("sqrt", np.sqrt, "sqrt(x)", lambda g, out: g / (out + out))
 rsqrt = unary(
-    "rsqrt", lambda x: 1 / np.sqrt(x), "rsqrt(x)", lambda g, out: g * (-0.5 * out) * square(out)
+    "rsqrt", lambda x: 1 / np.sqrt(x), "rsqrt(x)", lambda g, out: g * (-0.5 * out) * out * out
 )
 squared_difference = binary(
     "squared_difference",
@@ -145,7 +145,7 @@ def _squared_difference_grad(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return (x - y) * (g + g)
 
 
-square_slope = composite(_squared_difference_grad, "g x y")
+square_slope: Callable[..., Tensor] = composite(_squared_difference_grad, "g x y")
 
 
 def zero_slope(g: Tensor) -> Tensor:
@@ -199,13 +199,15 @@ def _power(x: Any, y: Any) -> Any:
     return np.power(x, y)
 
 
-_pow = binary(
+_pow: Binary = binary(
     "pow",
     _power,
     "power(x, y)",
     [
-        # x**0 is flat at 0 too, where y * x**(y - 1) would be 0 * inf.
-        lambda g, x, y: g * y * _pow(x, select(equal(y, 0) & equal(x, 0), 1, y - 1)),
+        # x**0 is flat at and near 0 too, where y * x**(y - 1) would be 0 * inf.
+        lambda g, x, y: (
+            g * multiply_no_nan(_pow(x, select(equal(y, 0) & equal(x, 0), 1, y - 1)), y)
+        ),
         lambda g, x, out: g * mask(x > 0, out) * log(select(x > 0, x, 1)),
     ],
     NUMBERS,
@@ -256,10 +258,10 @@ def add_n(inputs: Sequence[TensorLike], name: str | None = None) -> Tensor:
 
 exp = unary("exp", np.exp, "exp(x)", lambda g, out: g * out)
 expm1 = unary("expm1", np.expm1, "expm1(x)", lambda g, x: g * exp(x))
-log = unary("log", np.log, "log(x)", lambda g, x: g / x)
+log: Unary = unary("log", np.log, "log(x)", lambda g, x: g / x)
 log1p = unary("log1p", np.log1p, "log1p(x)", lambda g, x: g / (1 + x))
 sin = unary("sin", np.sin, "sin(x)", lambda g, x: g * cos(x))
-cos = unary("cos", np.cos, "cos(x)", lambda g, x: -g * sin(x))
+cos: Unary = unary("cos", np.cos, "cos(x)", lambda g, x: -g * sin(x))
 tanh = unary("tanh", np.tanh, "tanh(x)", lambda g, out: _tanh_grad(g, out))
 sigmoid = unary(
     "sigmoid",
@@ -287,7 +289,7 @@ def _comparison(name: str, numpy: np.ufunc, symbol: str, takes: frozenset[DType]
     return binary(name, numpy, f"x {symbol} y", (), takes, bool_, f"Return ``x {symbol} y``.")
 
 
-equal = _comparison("equal", np.equal, "==", ALL)
+equal: Binary = _comparison("equal", np.equal, "==", ALL)
 not_equal = _comparison("not_equal", np.not_equal, "!=", ALL)
 less = _comparison("less", np.less, "<", NUMBERS)
 less_equal = _comparison("less_equal", np.less_equal, "<=", NUMBERS)

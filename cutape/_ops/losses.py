@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from cutape._core.dtypes import FLOATS
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.tensor import Operand, Tensor, TensorLike
 from cutape._ops import elementwise as ew
 from cutape._ops.activations import softplus
+from cutape._ops.blocks import in_blocks
 from cutape._ops.convert import as_tensor, as_tensors
 from cutape._ops.elementwise import cast, multiply_no_nan, sigmoid
 from cutape._ops.families import common_dtype, composite
@@ -26,11 +31,26 @@ def _sigmoid_cross_entropy_grad(logits: Tensor, labels: Tensor, g: Tensor) -> Te
     return g * ((1 - labels) * sigmoid(logits) - labels * sigmoid(-logits))
 
 
-_fused_grad = composite(_sigmoid_cross_entropy_grad, "logits labels g")
+def _numpy_loss(logits: Any, labels: Any) -> Any:
+    wrong = (logits > 0) - labels
+    out = logits * wrong
+    if not np.isfinite(out).all():
+        out[wrong == 0] = 0
+    return out + np.log1p(np.exp(-np.abs(logits)))
+
+
+def _numpy_grad(logits: Any, labels: Any, g: Any) -> Any:
+    return g * ((1 - labels) / (1 + np.exp(-logits)) - labels / (1 + np.exp(logits)))
+
+
+_fused_grad = composite(
+    _sigmoid_cross_entropy_grad, "logits labels g", numpy=in_blocks(_numpy_grad, 3)
+)
 _fused_loss = composite(
     _sigmoid_cross_entropy,
     "logits labels",
     [lambda g, logits, labels: _fused_grad(logits, labels, g), lambda g, logits: -g * logits],
+    in_blocks(_numpy_loss, 2),
 )
 
 

@@ -10,7 +10,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from cutape._core import dtypes
@@ -18,7 +17,7 @@ from cutape._core.dtypes import INTEGERS, DType, DTypeLike, as_dtype, uint64
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.shapes import Shape, as_shape
 from cutape._core.tensor import Operand, Tensor, TensorLike
-from cutape._ops.blocks import polynomial
+from cutape._ops.blocks import in_blocks, polynomial
 from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import cast, cos, equal, log1p, right_shift, select, sqrt
 from cutape._ops.families import binary, composite
@@ -44,6 +43,10 @@ def _box_muller(u: Tensor, v: Tensor) -> Tensor:
     return sqrt(-2 * log1p(-u)) * cos(2 * math.pi * v)
 
 
+def _numpy_box_muller(u: Any, v: Any) -> Any:
+    return np.sqrt(-2 * np.log(1 - u)) * np.cos(2 * math.pi * v)  # 1 - u is exact
+
+
 # z / y as a polynomial in -log(1 - y**2), where y = erf(z / sqrt(2)). A minimax fit, good to 4e-9
 # for z up to 2.
 _INVERSE_ERF = (
@@ -67,7 +70,7 @@ def _truncated_quantile(u: Tensor) -> Tensor:
 _fused_fraction = composite(_fraction, "bits", result=dtypes.float32, params="digits")
 _fused_long_fraction = composite(_long_fraction, "high low", result=dtypes.float64)
 _fused_long_word = composite(_long_word, "high low", result=uint64)
-_fused_box_muller = composite(_box_muller, "u v")
+_fused_box_muller = composite(_box_muller, "u v", numpy=in_blocks(_numpy_box_muller, 2))
 _fused_truncated_quantile = composite(_truncated_quantile, "u")
 
 
@@ -84,7 +87,7 @@ def unit_uniform(state: Tensor, shape: Shape, dtype: DType) -> Tensor:
     """Values in [0, 1), with only as many digits as the dtype holds, so none rounds up to 1."""
     if dtype is dtypes.float64:
         return _fused_long_fraction(*_word_pairs(state, shape))
-    digits = ml_dtypes.finfo(dtype._numpy).nmant + 1
+    digits = dtype._limits().nmant + 1
     bits = with_shape(random_bits(state, math.prod(shape)), shape)
     return cast(_fused_fraction(bits, digits), dtype)
 

@@ -87,9 +87,20 @@ def _key(op_seed: int | None) -> tuple[int, int]:
     return _global_seed or 0, 0 if op_seed is None else 2 * op_seed + 1
 
 
+class _Override(threading.local):
+    """An input pipeline's own streams, which keep its threads off the global ones."""
+
+    stream: Callable[[int | None], RandomState] | None = None
+
+
+override = _Override()
+
+
 def stream(op: str, seed: Any = None) -> RandomState:
     """The state for an op with this `seed` argument. Each seed has a sequence of its own."""
     op_seed = None if seed is None else as_seed(op, seed)
+    if override.stream is not None:
+        return override.stream(op_seed)
     with _lock:
         if op_seed not in _streams:
             _streams[op_seed] = RandomState(*_key(op_seed))
