@@ -31,12 +31,16 @@ def word_type(dtype: DType) -> str:
     return f"u{8 * dtype.size}"
 
 
-@functools.cache
-def _header(name: str) -> str:
+def kernel_folder() -> Path:
+    """Inside the package once it is installed, and beside it in a checkout."""
     package = Path(__file__).resolve().parents[2]
     installed = package / "_kernels"
-    folder = installed if installed.is_dir() else package.parent / "kernels"
-    return (folder / name).read_text(encoding="utf-8")
+    return installed if installed.is_dir() else package.parent / "kernels"
+
+
+@functools.cache
+def _header(name: str) -> str:
+    return (kernel_folder() / name).read_text(encoding="utf-8")
 
 
 @dataclass(frozen=True)
