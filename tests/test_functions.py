@@ -7,7 +7,7 @@ import pytest
 
 import cutape as tf
 from cutape._ops.normalization import layer_norm
-from tests.support import LAUNCHES, assert_close, count, device_events, gradient, normal
+from tests.support import assert_close, count, device_events, gradient, normal
 
 INF, NAN = math.inf, math.nan
 Invalid = tf.errors.InvalidArgumentError
@@ -118,7 +118,7 @@ def test_one_kernel_each_way_and_only_the_input_kept(function):
             y = function(x)
         assert tf.config.experimental.get_memory_info("GPU:0")["current"] - before <= 8 * 64 * 4
         tape.gradient(y, x, g)
-    assert count(events, *LAUNCHES) == 2
+    assert count(events, "kernel", "device_copy") == 2
 
 
 def test_ops_that_tolerate_zero():
@@ -156,6 +156,12 @@ def test_norms_of_zero_tiny_huge_and_empty_rows(order):
     slope = gradient(lambda x: tf.norm(x, order), unit).numpy()
     assert_each_close(gradient(lambda x: tf.norm(x, order, 1), x), [0 * unit, slope, slope])
     assert_close(tf.norm(tf.zeros((2, 0)), order, 1), [0, 0])
+
+
+@pytest.mark.parametrize("order", ["fro", 1, INF])
+def test_matrix_norms(order):
+    x = normal(3, 2, 4)
+    assert_close(tf.norm(x, order, [-1, 0], True), np.linalg.norm(x, order, (-1, 0), True))
 
 
 def test_long_float16_reductions_work_in_float32():

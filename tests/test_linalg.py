@@ -190,6 +190,19 @@ def test_larger_matrices(batch):
     check_larger_matrices(batch)
 
 
+@pytest.mark.host
+def test_a_batch_that_does_not_converge_is_retried_matrix_by_matrix(monkeypatch):
+    def fussy(a, eigh=np.linalg.eigh):
+        if a.ndim > 2 or a[0, 0] < 0:
+            raise np.linalg.LinAlgError
+        return eigh(a)
+
+    monkeypatch.setattr(np.linalg, "eigh", fussy)
+    assert_close(la.eigvalsh([SINGULAR, 2 * SINGULAR]), [[0, 5], [0, 10]])
+    with pytest.raises(Invalid, match=r"eigh: .* did not converge"):
+        la.eigh([SINGULAR, -SINGULAR])
+
+
 @pytest.mark.cuda
 def test_the_host_steps_in_with_one_warning_only_without_cusolver():
     routines._has_cusolver.cache_clear()

@@ -160,6 +160,22 @@ def test_tensor_seeds_and_bounds_stay_on_the_device():
     assert count(events, "download", "sync") == 0
 
 
+def test_a_compiled_step_draws_what_eager_code_does():
+    generator = tf.random.Generator.from_seed(0)
+
+    def step(x):
+        picks = tf.random.categorical(x, 3), tf.random.uniform([5], 0, 99, tf.int32)
+        return [tf.nn.dropout(x, 0.5), tf.random.shuffle(x), generator.normal([5]), *picks]
+
+    runs = []
+    for function in (step, tf.function(step, jit_compile=True)):
+        tf.random.set_seed(1)
+        generator.reset_from_seed(1)
+        x = tf.reshape(tf.range(20.0) / 10, [5, 4])
+        runs.append([[y.numpy() for y in function(x)] for _ in range(4)])
+    assert_close(*runs)
+
+
 def test_a_generator_goes_on_from_its_state():
     holder = tf.Module()
     holder.generator = generator = tf.random.Generator.from_seed(2**70 + 1)

@@ -56,7 +56,8 @@ def _decomposition(
 def _inverse_gaps(gaps: Tensor, values: Tensor) -> Tensor:
     """1 / gaps, or zero where a gap between `values` is no more than their rounding error."""
     scale = reduce_max(ew.abs(values), -1)[..., None, None]
-    tied = ew.abs(gaps) <= scale * float(4 * np.finfo(values.dtype._numpy).eps)
+    error = 4 * math.sqrt(values._shape[-1]) * float(np.finfo(values.dtype._numpy).eps)
+    tied = ew.abs(gaps) <= scale * error
     return ew.divide_no_nan(1, ew.mask(~tied, gaps))
 
 

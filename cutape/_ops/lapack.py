@@ -51,23 +51,22 @@ def routine(
     return op
 
 
-def _checked(op: str, problem: str, call: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def _unless_singular(op: str, call: Callable[..., Any], a: Any, *rest: Any) -> Any:
     try:
-        return call(*args, **options)
+        return call(a, *rest)
     except np.linalg.LinAlgError:
-        raise InvalidArgumentError(f"{op}: a matrix of shape {args[0].shape} {problem}") from None
-
-
-_SINGULAR = "is not invertible. If it nearly is, add a small multiple of the identity."
-_STUCK = "could not be factorised: the iteration did not converge. Try float64."
+        raise InvalidArgumentError(
+            f"{op}: a matrix in the input of shape {a.shape} is not invertible. To regularise it, "
+            "add a small multiple of the identity."
+        ) from None
 
 
 def inv(a: Any, xp: Any = np) -> Any:
-    return _checked("inv", _SINGULAR, xp.linalg.inv, a)
+    return _unless_singular("inv", xp.linalg.inv, a)
 
 
 def solve(a: Any, b: Any, xp: Any = np) -> Any:
-    return _checked("solve", _SINGULAR, xp.linalg.solve, a, b)
+    return _unless_singular("solve", xp.linalg.solve, a, b)
 
 
 def triangular_solve(a: Any, b: Any, lower: bool) -> Any:
@@ -108,39 +107,47 @@ def slogdet(a: Any, xp: Any = np) -> Any:
     return xp.stack(tuple(xp.linalg.slogdet(a)), -1)
 
 
-def _of_finite(xp: Any, a: Any, factorise: Callable[[Any], Sequence[Any]]) -> Any:
+def _packed(op: str, xp: Any, a: Any, factorise: Callable[[Any], Sequence[Any]]) -> Any:
     """Each matrix's results in one vector. Iterations never see a NaN or inf: that gives NaN."""
     finite = xp.isfinite(a).all(axis=(-2, -1))[..., None]
     batch = a.shape[:-2]
-    parts = factorise(xp.where(finite[..., None], a, a.dtype.type(0)))
+    try:
+        parts = factorise(xp.where(finite[..., None], a, a.dtype.type(0)))
+    except np.linalg.LinAlgError:
+        if batch:  # cuSOLVER has a sturdier method for a single matrix
+            return xp.stack([_packed(op, xp, matrix, factorise) for matrix in a])
+        raise InvalidArgumentError(
+            f"{op}: the iteration did not converge for a {a.dtype} matrix of shape {a.shape}. "
+            "Scale it, or use float64."
+        ) from None
     flat = [x.reshape((*batch, math.prod(x.shape[len(batch) :]))) for x in parts]
     return xp.where(finite, xp.concatenate(flat, -1), a.dtype.type(math.nan))
 
 
 def eigh(a: Any, xp: Any = np) -> Any:
     symmetric = xp.tril(a) + xp.tril(a, -1).swapaxes(-1, -2)
-    return _of_finite(xp, symmetric, lambda x: _checked("eigh", _STUCK, xp.linalg.eigh, x))
+    return _packed("eigh", xp, symmetric, xp.linalg.eigh)
 
 
 def svd(a: Any, full: bool, xp: Any = np) -> Any:
     def factorise(x: Any) -> Sequence[Any]:
-        u, s, vt = _checked("svd", _STUCK, xp.linalg.svd, x, full_matrices=full)
+        u, s, vt = xp.linalg.svd(x, full_matrices=full)
         return s, u, vt.swapaxes(-1, -2)
 
-    return _of_finite(xp, a, factorise)
+    return _packed("svd", xp, a, factorise)
 
 
 def qr(a: Any, full: bool, xp: Any = np) -> Any:
-    return _of_finite(xp, a, lambda x: xp.linalg.qr(x, "complete" if full else "reduced"))
+    return _packed("qr", xp, a, lambda x: xp.linalg.qr(x, "complete" if full else "reduced"))
 
 
 def cofactors(a: Any, xp: Any = np) -> Any:
     """The gradient of `det`. From the SVD it needs no division, so singular matrices have one."""
 
     def factorise(x: Any) -> Sequence[Any]:
-        u, s, vt = _checked("det", _STUCK, xp.linalg.svd, x)
+        u, s, vt = xp.linalg.svd(x)
         others = xp.where(xp.eye(s.shape[-1], dtype=bool), 1.0, s[..., None, :]).prod(-1)
         sign = xp.sign(xp.linalg.det(u @ vt))[..., None]
         return [(u * (sign * others)[..., None, :]) @ vt]
 
-    return _of_finite(xp, a.astype(np.float64), factorise).reshape(a.shape).astype(a.dtype)
+    return _packed("det", xp, a.astype(np.float64), factorise).reshape(a.shape).astype(a.dtype)

@@ -12,7 +12,7 @@ from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import cast, maximum, rsqrt, sqrt, square
 from cutape._ops.families import common_dtype, composite
-from cutape._ops.reductions import reduce_mean
+from cutape._ops.reductions import numpy_sum, reduce_mean
 from cutape._ops.statistics import length, widened
 
 
@@ -41,7 +41,7 @@ def _numpy_mean_product(a: Any, b: Any) -> Any:
 
 
 def _numpy_row_mean(x: Any) -> Any:
-    return np.add.reduce(x, -1, keepdims=True) / x.shape[-1]
+    return numpy_sum(x, (x.ndim - 1,), True) / x.shape[-1]
 
 
 def _numpy_layer_norm(x: Any, epsilon: float) -> tuple[Any, Any]:

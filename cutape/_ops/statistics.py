@@ -13,7 +13,7 @@ import numpy as np
 from cutape._core import dtypes
 from cutape._core.dtypes import FLOATS, DTypeLike
 from cutape._core.shapes import as_axes, as_axis, integers, reduced_shape
-from cutape._core.tensor import Tensor, TensorLike
+from cutape._core.tensor import Operand, Tensor, TensorLike
 from cutape._ops import elementwise as ew
 from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import cast, divide_no_nan
@@ -226,7 +226,7 @@ def norm(
 
 
 def as_list(op: str, t_list: Any) -> list[Tensor | None]:
-    if not isinstance(t_list, Iterable) or isinstance(t_list, (str, dict, Tensor)):
+    if not isinstance(t_list, Iterable) or isinstance(t_list, (str, dict, Operand)):
         raise TypeError(f"{op}: t_list must be a list of tensors, not a {type(t_list).__name__}.")
     return [None if item is None else as_tensor(item) for item in t_list]
 

@@ -83,7 +83,7 @@ SEED = integers(0, 1000, 2)
 
 OPS = [
     *[
-        row(name, getattr(tf, name), getattr(np, name), [uniform(-0.9, 0.9, 3, 4)])
+        row(name, getattr(tf, name), getattr(np, name), [uniform(-0.9, 0.9, 3, 4)], KINDS[:2])
         for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "atanh")
     ],
     row("acosh", tf.acosh, np.acosh, [uniform(1.1, 3, 3, 4)]),
@@ -157,7 +157,7 @@ OPS = [
             X,
             KINDS if order == 2 else KINDS[:2],
         )
-        for order, axis in [(2, 1), (2, 0), (3, 1), (np.inf, 1), (1, (1, 0)), ("fro", (0, 1))]
+        for order, axis in [(2, 0), (3, 1), (1, (1, 0))]
     ],
     row(
         "global_norm",

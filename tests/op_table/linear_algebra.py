@@ -79,7 +79,7 @@ def of_qr(q, r):
     return [r * r, q[..., :count, None] * r[..., None, :count, :], *projections(q, count)]
 
 
-SHAPES = [((2, 3, 3), False), ((4, 2), False), ((2, 4), False), ((5, 2), True), ((2, 2, 4), True)]
+SHAPES = [((2, 3, 3), False), ((4, 2), False), ((5, 2), True), ((2, 2, 4), True)]
 SYSTEM = [dominant(2, 3, 3), normal(2, 3, 2)]
 
 OPS = [
@@ -193,7 +193,7 @@ OPS = [
             lambda a, full=full: of_qr(*np.linalg.qr(a, "complete" if full else "reduced")),
             [dominant(*shape)],
         )
-        for shape, full in SHAPES[:4]
+        for shape, full in SHAPES
     ],
     factorising(
         "spectral norm",

@@ -15,6 +15,7 @@ import numpy as np
 
 from cutape._backends.cuda.arrays import DeviceArray, layout_of
 from cutape._core.dispatch import context
+from cutape._core.errors import ResourceExhaustedError
 from cutape._core.primitive import PRIMITIVES
 
 if TYPE_CHECKING:
@@ -91,7 +92,13 @@ def _run(name: str, device: Device, *args: Any) -> DeviceArray:
     with device.stream:
         # Empty matrices have nothing to copy, and cuSOLVER refuses some of them.
         run = _on_device if all(x.layout.size for x in inputs) and _has_cusolver() else _on_host
-        return run(name, device, inputs, args[len(inputs) :])
+        try:
+            return run(name, device, inputs, args[len(inputs) :])
+        except MemoryError as error:
+            raise ResourceExhaustedError(
+                f"{name}: no memory is left to factorise shape {inputs[0].layout.shape}. "
+                f"Use a smaller batch. ({error})"
+            ) from None
 
 
 _NAMES = "inv solve triangular_solve cholesky det slogdet cofactors eigh svd qr"
