@@ -1,4 +1,4 @@
-"""Sharing memory with NumPy, CuPy and PyTorch. Importing this module gives tensors the protocols."""
+"""Sharing memory with NumPy, CuPy and PyTorch. Importing this gives tensors the protocols."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _header(capsule: Any) -> _Header:
     if type(capsule).__name__ == "PyCapsule":
         raise ValueError("from_dlpack: this capsule has been consumed. Each can be used only once.")
     raise TypeError(
-        f"from_dlpack: expected a capsule or an array with __dlpack__, not {type(capsule).__name__}."
+        f"from_dlpack: expected a DLPack capsule or array, not {type(capsule).__name__}."
     )
 
 
@@ -173,7 +173,7 @@ def _copy_foreign(value: Any) -> Tensor:
     is_torch = torch is not None and isinstance(value, torch.Tensor)
     shared = from_dlpack(value.detach() if is_torch else value)
     backend: Any = executor().backend
-    if backend.is_host or shared._owner is not backend:
+    if backend.is_host or shared.device != backend.name:
         return executor().from_numpy(shared._host(), shared.dtype)
     from cutape._backends.cuda import exchange
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from cutape._autodiff.front import note_custom_gradient
 from cutape._core import dtypes
 from cutape._core.dispatch import executor, record_joint, using
 from cutape._core.errors import InvalidArgumentError
@@ -51,6 +51,7 @@ def check_numerics(tensor: TensorLike, message: str, name: str | None = None) ->
         with using(recorders=()):
             _on_host(check, reduce_max(abs(x)))
     out = x._alias()
+    note_custom_gradient()
     record_joint((x,), (out,), backward)
     return out
 
@@ -105,7 +106,7 @@ def assert_near(
     with using(recorders=()):
         x, y = as_tensors((x, y))
         dtype = common_dtype("assert_near", (x, y), dtypes.FLOATS)
-        default = 10 * float(ml_dtypes.finfo(dtype._numpy).eps)
+        default = 10 * float(dtype._limits().eps)
         relative, absolute = (cast(default if t is None else t, dtype._wide) for t in (rtol, atol))
         ours, theirs = cast(x, dtype._wide), cast(y, dtype._wide)
         gap = abs(ours - theirs)

@@ -23,7 +23,7 @@ class Joint(NamedTuple):
 
     inputs: list[int | None]
     outputs: int
-    backward: Backward | None  # None once it has been let go
+    backward: Backward
 
 
 class Part(NamedTuple):
@@ -53,6 +53,10 @@ def _reached_from(entries: Sequence[Entry], sources: set[int], end: int) -> byte
     return reached
 
 
+def _spent(upstream: list[Tensor | None]) -> list[Tensor | None]:
+    raise AssertionError("A step that has let go of its tensors is never run again.")
+
+
 def let_go(entries: list[Entry], slot: int) -> None:
     """Drop the tensors that an entry keeps. Its place in the graph stays, for `explain`."""
     entry: Any = entries[slot]
@@ -60,7 +64,7 @@ def let_go(entries: list[Entry], slot: int) -> None:
         for edge in entry:
             edge[2] = None
     elif type(entry) is Joint:
-        entries[slot] = entry._replace(backward=None)
+        entries[slot] = entry._replace(backward=_spent)
 
 
 def propagate(

@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from cutape._autodiff.front import Front
 from cutape._autodiff.recorders import CHECKS, Bridge, stage
 from cutape._core import nest
 from cutape._core.dispatch import apply, context, executor, using
 from cutape._core.dtypes import DType
-from cutape._core.executor import Array, Backward, Executor, Params, Recorder
+from cutape._core.executor import Array, Backward, Params, Recorder
 from cutape._core.primitive import Family, Primitive
 from cutape._core.shapes import Shape
 from cutape._core.tensor import Cell, Operand, Tensor
@@ -31,16 +32,15 @@ class NeedsLoop(BaseException):
         self.batcher, self.reason = batcher, reason
 
 
-class Batcher(Executor):
+class Batcher(Front):
     """A tensor's data is a tensor of the executor behind, with the examples along a new axis 0.
 
     Tensors of other owners are the same in every example.
     """
 
     def __init__(self, size: int) -> None:
+        super().__init__()
         self.size = size
-        self.outer = executor()
-        self.backend = self.outer.backend
         self._is_open = False
         self._random_states: set[int] = set()  # the numbers of tensors that seed fresh draws
 
@@ -125,12 +125,8 @@ class Batcher(Executor):
             "Return it from the mapped function."
         )
 
-    def from_numpy(self, array: Array, dtype: DType, copy: bool = True) -> Tensor:
-        return self.outer.from_numpy(array, dtype, copy)
-
     def read(self, variable: Cell) -> Tensor:
-        with using(self.outer):
-            value = self.outer.read(variable)
+        value = super().read(variable)
         if isinstance(variable, RandomState):
             self._random_states.add(value._id)
         return value
@@ -138,14 +134,12 @@ class Batcher(Executor):
     def write(self, variable: Cell, value: Tensor) -> None:
         if value._owner is self or not isinstance(variable, RandomState):
             raise NeedsLoop(self, f"it assigns to the variable {variable.name}")
-        with using(self.outer):
-            self.outer.write(variable, value)
+        super().write(variable, value)
 
     def initial_value(self, value: Tensor) -> Tensor:
         if value._owner is self:
             raise NeedsLoop(self, "it makes a variable from a value that differs between examples")
-        with using(self.outer):
-            return self.outer.initial_value(value)
+        return super().initial_value(value)
 
     def call_host(
         self,
@@ -177,8 +171,16 @@ class Batcher(Executor):
                 None if g is None else self.wrap(g) if has else g / self.size
                 for g, has in zip(upstream, outs, strict=True)
             ]
-            with self.in_front():
-                gradients = backward(shares)
+            try:
+                with self.in_front():
+                    gradients = backward(shares)
+            except NeedsLoop as signal:
+                if signal.batcher is not self:
+                    raise
+                raise ValueError(
+                    "vectorized_map: a custom gradient cannot run on all examples at once, as "
+                    f"{signal.reason}. Use map_fn, or take the gradient inside the mapped function."
+                ) from None
             return [
                 None if g is None else self.unwrap(g) if has else reduce_sum(self.unwrap(g), 0)
                 for g, has in zip(gradients, ins, strict=True)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cutape._autodiff.batching import per_example
+from cutape._autodiff.front import note_custom_gradient
 from cutape._autodiff.recorders import unrecorded
 from cutape._core import nest
 from cutape._core.dispatch import context, record_joint, using
@@ -67,6 +68,7 @@ def _attach(label: str, args: list[Any], result: Any, rule: Callable[..., list[A
         gradients = rule(*[zeros(*kind) if g is None else g for g, kind in pairs])
         return [_fitted(label, gradients[i], *kind) for i, kind in zip(places, takes, strict=True)]
 
+    note_custom_gradient()
     record_joint(inputs, outputs, backward)
     return nest.pack_sequence_as(result, outputs)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -115,22 +114,22 @@ class Explainer:
         outside = f"outside the tape's block{block}"
         if any(isinstance(y, Cell) for y in targets):
             return "The target is a variable, and tapes do not record assignments."
+        if not any(trail.was_recording(y._id) for y in targets):
+            return f"The target was computed {outside}, or under stop_recording. Move it inside."
         nodes = {node for node, _ in reached}
-        latest = max([y._id for y in targets], default=math.inf)
+        latest = max(y._id for y in targets)
         for key, moment in trail.exports.items():
             if moment < latest and self._node(key) in nodes:
                 return (
                     f"{name}, or a result of it, was taken out through NumPy or as a Python number"
                     f"{trail.at('exported', key)}, where a tape cannot follow. Use tensor ops."
                 )
-        if not any(trail.was_recording(y._id) for y in targets):
-            return f"The target was computed {outside}, or under stop_recording. Move it inside."
         if len(nodes) == 1:
             return (
                 f"{name} was not used while the tape watched it. If the target depends on it, that "
                 f"part was computed {outside}, before tape.watch, or under stop_recording.{used}"
             )
         return (
-            f"{name} is used, but no recorded op leads from it to the target. If one should, a step "
-            f"between them was computed {outside}, or went through a variable's assignment.{used}"
+            f"{name} is used, but no recorded op leads from it to the target. If one should, a "
+            f"step between them was computed {outside}, or went through an assignment.{used}"
         )

@@ -27,14 +27,20 @@ def _filled(value: int, like: Tensor) -> Tensor:
 
 
 def _transposed(backward: Backward, outputs: Sequence[Tensor], tangents: Tangents) -> Tangents:
-    """A VJP is linear in the outputs' gradients, and its own VJP with respect to them is the JVP."""
+    """A VJP is linear in the outputs' gradients. Its own VJP with respect to them is the JVP."""
     probes = [_filled(1, y) if y.dtype.is_floating else None for y in outputs]
     watched = [probe for probe in probes if probe is not None]
     with GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(watched)
         gradients = backward(probes)
-    pairs = [(g, t) for g, t in zip(gradients, tangents, strict=True) if g is not None]
-    pairs = [(g, t) for g, t in pairs if t is not None]
+    both = zip(gradients, tangents, strict=True)
+    pairs = [(g, t) for g, t in both if g is not None and t is not None]
+    left_the_tape = any(key in tape._slots for key in tape._trail.exports)
+    if left_the_tape and not all(tape._tracks(g) for g, _ in pairs):
+        raise ValueError(
+            "ForwardAccumulator: a custom gradient works outside cutape, so its JVP cannot be "
+            "derived. Give that work a custom_gradient of its own."
+        )
     # A gradient that is still broadcast stands for its sum, whose transpose is to spread.
     weights = [spread(t, g._shape) for g, t in pairs]
     found = iter(tape.gradient([g for g, _ in pairs], watched, weights))
@@ -137,6 +143,9 @@ class ForwardAccumulator:
 
     def _for_earlier_recorders(self) -> using:
         return using(recorders=context.recorders[: context.recorders.index(self)])
+
+    def _tracks(self, x: Operand) -> bool:
+        return x._id in self._tangents
 
     def _record(
         self, primitive: Primitive, inputs: Sequence[Tensor], params: Params, out: Tensor

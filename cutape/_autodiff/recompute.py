@@ -4,75 +4,50 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
-from cutape._autodiff.recorders import unrecorded
+from cutape._autodiff.batching import Batcher, across_examples
+from cutape._autodiff.front import Front, note_custom_gradient
+from cutape._autodiff.recorders import is_tracked, unrecorded
 from cutape._autodiff.tape import GradientTape
 from cutape._core import nest
-from cutape._core.dispatch import context, executor, record_joint, using
-from cutape._core.dtypes import DType
-from cutape._core.executor import Array, Executor, Params
+from cutape._core.dispatch import context, record_joint, using
+from cutape._core.executor import Params
 from cutape._core.primitive import Primitive
-from cutape._core.shapes import Shape
 from cutape._core.tensor import Cell, Tensor, next_id
-from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import is_nan, select
 from cutape._ops.random_state import RandomState
 from cutape._ops.views import identity
 
-Reads = dict[int, tuple[Cell, list[Tensor]]]  # by a variable's number
+Reads: TypeAlias = dict[int, tuple[Cell, list[Tensor]]]  # by a variable's number
 
 
-class _Journal(Executor):
-    """Passes everything on, and notes what a block takes from outside: tensors and variables."""
+class _Journal(Front):
+    """Notes what a block takes from outside: tensors, and the values of variables."""
 
     def __init__(self) -> None:
-        self.outer = executor()
-        self.backend = self.outer.backend
+        super().__init__()
         self.reads: Reads = {}
         self.captured: dict[int, Tensor] = {}
-        self.made_variables = False
         self._first_id = next_id()
 
     def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
         for x in inputs:
-            if x._id < self._first_id and x.dtype.is_floating:
+            if x._id < self._first_id:
                 self.captured[x._id] = x
-        with using(self.outer):
-            return self.outer.run(primitive, inputs, params)
+        return super().run(primitive, inputs, params)
 
     def read(self, variable: Cell) -> Tensor:
-        with using(self.outer):
-            value = self.outer.read(variable)
+        value = super().read(variable)
         self.reads.setdefault(variable._id, (variable, []))[1].append(value)
         return value
 
-    def write(self, variable: Cell, value: Tensor) -> None:
-        with using(self.outer):
-            self.outer.write(variable, value)
-
-    def initial_value(self, value: Tensor) -> Tensor:
-        self.made_variables = True
-        with using(self.outer):
-            return self.outer.initial_value(value)
-
-    def call_host(
-        self,
-        callback: Callable[..., Sequence[Array]],
-        inputs: Sequence[Tensor],
-        results: Sequence[tuple[Shape, DType]],
-    ) -> list[Tensor]:
-        with using(self.outer):
-            return self.outer.call_host(callback, inputs, results)
-
-    def from_numpy(self, array: Array, dtype: DType, copy: bool = True) -> Tensor:
-        return self.outer.from_numpy(array, dtype, copy)
-
-    def to_numpy(self, data: Any) -> Array:
-        return self.outer.to_numpy(data)
+    def may_have_initialized_at_random(self) -> bool:
+        states = {key for key, (v, _) in self.reads.items() if isinstance(v, RandomState)}
+        return bool(states) and any(key > self._first_id for key in self.reads.keys() - states)
 
 
-class _Replay(_Journal):
+class _Replay(Front):
     """Reads give what they gave the first time, random states too, and nothing is written twice."""
 
     def __init__(self, reads: Reads) -> None:
@@ -94,14 +69,69 @@ class _Replay(_Journal):
 
 
 def _after(g: Tensor, x: Tensor) -> Tensor:
-    """A copy of `x` that seems to depend on `g`, or a compiled step would share the first run's ops."""
-    if x._concrete() or g._owner is not x._owner or 0 in g._shape:
+    """A copy of `x` that seems to depend on `g`, so that a compiled step cannot merge the runs."""
+    would_batch = isinstance(g._owner, Batcher) and g._owner is not x._owner
+    if across_examples(g)._concrete() or would_batch or 0 in g._shape:
         return identity(x)
     return select(is_nan(g[(0,) * g.ndim]), x, x)
 
 
 def _is_float(x: Any) -> bool:
     return isinstance(x, Tensor) and x.dtype.is_floating
+
+
+def _tensors_in(result: Any) -> list[Tensor]:
+    return [y for y in nest.flatten(result) if y is not None]
+
+
+class _Call:
+    """One call of the function, which can be made again."""
+
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        self._function = function
+        self._structure = nest.map_structure(lambda x: x, (args, kwargs))  # lists may change later
+        self._arguments = list(filter(_is_float, nest.flatten(self._structure)))
+
+    def _run(self, runner: Front, arguments: Sequence[Tensor]) -> Any:
+        fresh = iter(arguments)
+        args, kwargs = nest.map_structure(
+            lambda x: next(fresh) if _is_float(x) else x, self._structure
+        )
+        with using(runner):
+            result = self._function(*args, **kwargs)
+            return nest.map_structure(lambda y: y if y is None else identity(y), result)
+
+    def _run_unrecorded(self) -> tuple[_Journal, Any]:
+        journal = _Journal()
+        with unrecorded():
+            return journal, self._run(journal, [x._alias() for x in self._arguments])
+
+    def forward(self) -> Any:
+        journal, result = self._run_unrecorded()
+        if journal.may_have_initialized_at_random():  # those draws would not recur in the replay
+            journal, result = self._run_unrecorded()
+        self._reads, recorders = journal.reads, context.recorders
+        for variable, values in self._reads.values():
+            for recorder in recorders:
+                recorder._record_read(variable, values[0])
+        self._places = [i for i, x in enumerate(self._arguments) if is_tracked(x, recorders)]
+        captured = [x for x in journal.captured.values() if is_tracked(x, recorders)]
+        variables = [v for v, values in self._reads.values() if is_tracked(values[0], recorders)]
+        self._others = [*captured, *variables]
+        snapshots = [self._reads[variable._id][1][0] for variable in variables]
+        inputs = [*[self._arguments[i] for i in self._places], *captured, *snapshots]
+        record_joint(inputs, _tensors_in(result), self._backward)
+        return result
+
+    def _backward(self, upstream: list[Tensor | None]) -> list[Tensor | None]:
+        weights = [g for g in upstream if g is not None]
+        copies = [_after(weights[0], x) for x in self._arguments]
+        sources = [*[copies[i] for i in self._places], *self._others]
+        with GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(sources)
+            again = _tensors_in(self._run(_Replay(self._reads), copies))
+        targets = [y for y, g in zip(again, upstream, strict=True) if g is not None]
+        return tape.gradient(targets, sources, weights)
 
 
 def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,54 +143,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f, updated=())
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if not context.recorders:
-            return f(*args, **kwargs)
-        structure = nest.map_structure(lambda x: x, (args, kwargs))  # the caller's lists may change
-        arguments = list(filter(_is_float, nest.flatten(structure)))
-
-        def call(runner: _Journal, tensors: Sequence[Tensor]) -> Any:
-            fresh = iter(tensors)
-            args, kwargs = nest.map_structure(
-                lambda x: next(fresh) if _is_float(x) else x, structure
-            )
-            with using(runner):
-                return nest.map_structure(
-                    lambda y: y if y is None else identity(y), f(*args, **kwargs)
-                )
-
-        def first_run() -> tuple[_Journal, Any]:
-            journal = _Journal()
-            with unrecorded():
-                return journal, call(journal, [x._alias() for x in arguments])
-
-        journal, result = first_run()
-        if journal.made_variables and any(
-            isinstance(v, RandomState) for v, _ in journal.reads.values()
-        ):
-            journal, result = first_run()  # initializers took draws that no later run will
-        reads, captured = journal.reads, list(journal.captured.values())
-        used = [(v, values[0]) for v, values in reads.values() if v.dtype.is_floating]
-        for variable, value in used:
-            for recorder in context.recorders:
-                recorder._record_read(variable, value)
-
-        def backward(upstream: list[Tensor | None]) -> list[Tensor | None]:
-            weights = [g for g in upstream if g is not None]
-            copies = [_after(weights[0], x) for x in arguments]
-            replay = _Replay(reads)
-            sources = [*copies, *captured, *[variable for variable, _ in used]]
-            with GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(sources)
-                again = _tensors_in(call(replay, copies))
-            targets = [y for y, g in zip(again, upstream, strict=True) if g is not None]
-            return tape.gradient(targets, sources, weights)
-
-        inputs = [*arguments, *captured, *[value for _, value in used]]
-        record_joint(inputs, _tensors_in(result), backward)
-        return result
+        note_custom_gradient()
+        return _Call(f, args, kwargs).forward() if context.recorders else f(*args, **kwargs)
 
     return wrapper
-
-
-def _tensors_in(result: Any) -> list[Tensor]:
-    return [as_tensor(y) for y in nest.flatten(result) if y is not None]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cutape._core.dispatch import context, record_joint, using
 from cutape._core.executor import Backward, Params, Recorder
@@ -41,6 +41,11 @@ def excluding(recorder: Recorder, recorders: Sequence[Recorder]) -> tuple[Record
     )
 
 
+def is_tracked(x: Operand, recorders: Sequence[Recorder]) -> bool:
+    """Whether any of the recorders could ask for a derivative with respect to `x`."""
+    return any(recorder._tracks(x) for recorder in recorders if hasattr(recorder, "_tracks"))
+
+
 def unrecorded() -> using:
     """A block that no derivative sees, though the numerics check still does."""
     return using(recorders=tuple([r for r in context.recorders if stage(r) == CHECKS]))
@@ -55,6 +60,9 @@ class Bridge:
 
     batcher: Batcher
     outside: tuple[Recorder, ...]
+
+    def _tracks(self, x: Any) -> bool:
+        return is_tracked(x._data if self.batcher.owns(x) else x, self.outside)
 
     def _record(
         self, primitive: Primitive, inputs: Sequence[Tensor], params: Params, out: Tensor

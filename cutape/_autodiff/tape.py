@@ -137,6 +137,9 @@ class GradientTape:
         """Return the variables that this tape watches, in the order they were made."""
         return tuple(self._variables[key] for key in sorted(self._variables))
 
+    def _tracks(self, x: Operand) -> bool:
+        return x._id in self._slots
+
     def _record(
         self, primitive: Primitive, inputs: Sequence[Tensor], params: Params, out: Tensor
     ) -> None:

@@ -54,7 +54,7 @@ def set_memory_growth(device: PhysicalDevice, enable: bool) -> None:
 
 
 def release_cached_memory() -> int:
-    """Give the GPU memory that is cached for reuse back to the driver, and return how many bytes."""
+    """Give the GPU memory that is cached for reuse back to the driver. Return how many bytes."""
     gpus: list[Any] = list(placement._gpus.values())
     if not gpus:
         return 0

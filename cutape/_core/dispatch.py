@@ -41,7 +41,7 @@ class Context(threading.local):
 
     def choose(self, executor: Executor | None) -> None:
         self.chosen = executor
-        self.host = executor if isinstance(executor, Backend) and executor.is_host else None
+        self.host = executor if getattr(executor, "is_host", False) else None
 
 
 context = Context()

@@ -101,7 +101,7 @@ def as_tensor(value: TensorLike, hint: DType | None = None, truncate: bool = Fal
     """An op's input. Tensors keep their dtype; anything else takes `hint`, if there is one."""
     kind = type(value)
     if kind is Tensor:
-        return value  # type: ignore[no-any-return]
+        return value
     if isinstance(value, Operand):
         return value._read()
     if hint is not None and hint.is_floating and (kind is float or kind is int):

@@ -1,0 +1,61 @@
+"""Executors that stand in front of another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cutape._core.dispatch import executor, using
+from cutape._core.dtypes import DType
+from cutape._core.executor import Array, Executor, Params
+from cutape._core.primitive import Primitive
+from cutape._core.shapes import Shape
+from cutape._core.tensor import Cell, Tensor
+
+
+class Front(Executor):
+    """Passes everything on to `outer`, the executor that was chosen when it was made."""
+
+    def __init__(self) -> None:
+        self.outer = executor()
+        self.backend = self.outer.backend
+
+    def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
+        with using(self.outer):
+            return self.outer.run(primitive, inputs, params)
+
+    def read(self, variable: Cell) -> Tensor:
+        with using(self.outer):
+            return self.outer.read(variable)
+
+    def write(self, variable: Cell, value: Tensor) -> None:
+        with using(self.outer):
+            self.outer.write(variable, value)
+
+    def initial_value(self, value: Tensor) -> Tensor:
+        with using(self.outer):
+            return self.outer.initial_value(value)
+
+    def call_host(
+        self,
+        callback: Callable[..., Sequence[Array]],
+        inputs: Sequence[Tensor],
+        results: Sequence[tuple[Shape, DType]],
+    ) -> list[Tensor]:
+        with using(self.outer):
+            return self.outer.call_host(callback, inputs, results)
+
+    def from_numpy(self, array: Array, dtype: DType, copy: bool = True) -> Tensor:
+        return self.outer.from_numpy(array, dtype, copy)
+
+    def to_numpy(self, data: Any) -> Array:
+        return self.outer.to_numpy(data)
+
+
+def note_custom_gradient() -> None:
+    """Tell a tracer that its ops alone would give a tape around a later call another gradient."""
+    current: Any = executor()
+    while isinstance(current, Front):
+        current = current.outer
+    if current is not current.backend:
+        current.has_custom_gradient = True
