@@ -90,6 +90,17 @@ def test_chunks_of_the_batch_give_the_same_results(monkeypatch):
     assert_close([squared_conv(X, W), *gradient(squared_conv, X, W)], whole)
 
 
+def test_convolution_under_other_transforms():
+    want = gradient(squared_conv, X, W)
+    for transform in (tf.function(jit_compile=True), tf.recompute_grad):
+        assert_close(gradient(transform(squared_conv), X, W), want)
+    w = tf.Variable(W)
+    with tf.GradientTape() as tape:
+        y = tf.nn.max_pool(tf.nn.conv2d(X[:1], w, 2, "SAME"), 2, 1, "SAME")
+    total = gradient(lambda w: tf.nn.max_pool(tf.nn.conv2d(X[:1], w, 2, "SAME"), 2, 1, "SAME"), W)
+    assert_close(tf.reduce_sum(tape.jacobian(y, w), [0, 1, 2, 3]), total)
+
+
 @pytest.mark.cuda
 def test_a_tape_keeps_no_patches_and_chunks_bound_them(monkeypatch):
     x, w = tf.constant(normal(16, 8, 8, 4)), tf.Variable(normal(5, 5, 4, 1))
@@ -176,11 +187,13 @@ def test_resize_does_not_spread_a_nan_through_a_zero_weight():
     assert_close(tf.image.resize(line, [1, 1]), [[[2]]])
 
 
-def test_random_crop_reaches_every_place():
+@pytest.mark.parametrize("compiled", [False, True])
+def test_random_crop_reaches_every_place(compiled):
+    draw = tf.function(tf.image.random_crop, jit_compile=True) if compiled else tf.image.random_crop
     tf.random.set_seed(0)
     image, seen = np.arange(12).reshape(3, 4), set()
     for _ in range(60):
-        crop = tf.image.random_crop(image, [2, 2]).numpy()
+        crop = draw(image, [2, 2]).numpy()
         assert_close(crop - crop[0, 0], image[:2, :2])
         seen.add(int(crop[0, 0]))
     assert seen == {0, 1, 2, 4, 5, 6}

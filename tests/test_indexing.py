@@ -1,5 +1,7 @@
 """Indexing, segments, scans and rearrangements: edges, bad input, and what they ask of a device."""
 
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -174,6 +176,38 @@ def test_a_slice_of_a_variable_is_a_snapshot_that_tapes_follow():
         tail.assign(0.0)
         loss = tail * tail
     assert_close([tail, variable, tape.gradient(loss, variable)], [[2, 3], [1, 0, 0], [0, 4, 6]])
+
+
+def test_only_a_slice_can_assign_and_it_lets_its_variable_go():
+    variable = tf.Variable(M)
+    part, alive = variable[0], weakref.ref(variable)
+    assert not hasattr(part[0], "assign")
+    del variable, part
+    assert alive() is None
+
+
+def test_a_function_indexes_and_assigns_by_a_tensor():
+    variable = tf.Variable(tf.zeros((3, 4)))
+
+    @tf.function(jit_compile=True)
+    def step(x, index):
+        variable[index, 1:].assign(x[index, : tf.shape(x)[1] - 1])
+        variable.scatter_nd_add([[0, 0]], [1.0])
+        return variable[index], tf.slice(x, tf.stack([index, 0]), [1, 4])
+
+    for index in range(3):
+        row, block = step(tf.constant(M), tf.constant(index))
+        assert_close([row[1:], block], [M[index, :3], M[index : index + 1]])
+    assert_close(variable, np.column_stack([[3, 0, 0], M[:, :3]]))
+
+
+def test_a_function_takes_and_returns_a_slice_of_a_variable():
+    variable = tf.Variable(M)
+    step = tf.function(lambda row: (2 * row, variable[1]), jit_compile=True)
+    with tf.GradientTape() as tape:
+        results = step(variable[0])
+    assert_close(results, [2 * M[0], M[1]])
+    assert_close(tape.gradient(results, variable), np.outer([2, 1, 0], np.ones(4)))
 
 
 def test_scatters_into_a_variable():

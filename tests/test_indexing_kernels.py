@@ -11,6 +11,7 @@ from tests import references as ref
 from tests.support import (
     HOST_TRIPS,
     LAUNCHES,
+    SIMULATED,
     assert_close,
     count,
     device_events,
@@ -191,6 +192,11 @@ def test_sort_along_any_axis(shape, axis, layout):
     assert_close(tf.sort(laid_out(x, layout), axis), np.sort(x, axis))
 
 
+def test_a_sort_of_many_runs():
+    x = normal(20_000 if SIMULATED else 1_000_003)
+    np.testing.assert_array_equal(tf.sort(x), np.sort(x))
+
+
 # Scan
 
 
@@ -327,6 +333,15 @@ def test_64_bit_indices(in_order, monkeypatch):
         assert_close(each_kernel(*map(tf.constant, ARRAYS)), want)
     finally:
         forget_plans()
+
+
+@pytest.mark.parametrize("in_order", [False, True])
+def test_a_compiled_step_replays_every_kernel(in_order, monkeypatch):
+    monkeypatch.setattr(settings, "deterministic", in_order)
+    compiled = tf.function(each_kernel, jit_compile=True)
+    for turn in range(3):
+        inputs = [tf.constant(np.roll(array, turn)) for array in ARRAYS]
+        assert_close(compiled(*inputs), each_kernel(*inputs))
 
 
 @pytest.mark.simulated

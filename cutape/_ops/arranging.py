@@ -54,7 +54,7 @@ def repeat(input: TensorLike, repeats: Any, axis: Any = None, name: str | None =
 
 def _margins(x: Tensor, paddings: Any) -> list[tuple[int, ...]]:
     pairs = paddings if isinstance(paddings, (list, tuple)) else np.asarray(paddings).tolist()
-    margins = [integers("pad", "paddings", pair) for pair in pairs] if np.iterable(pairs) else [()]
+    margins = [integers("pad", "paddings", p) for p in (pairs if np.iterable(pairs) else [pairs])]
     if len(margins) != x.ndim or any(len(pair) != 2 or min(pair) < 0 for pair in margins):
         raise InvalidArgumentError(
             f"pad: paddings needs two sizes of 0 or more for each axis of {x._shape}, not {pairs}."

@@ -102,7 +102,7 @@ def arange(
     if len(steps) <= 8:  # likely axes or a shape, which the host will want back
         return as_tensor(steps, dtype)
     counts = iota(len(steps), dtype)
-    return counts if (first, step) == (0, 1) else counts * step + first
+    return counts if (steps.start, steps.step) == (0, 1) else counts * step + first
 
 
 def one_hot(

@@ -154,10 +154,12 @@ def _numpy_patches(x: Any, slides: Slides, fill: float) -> Any:
 def _numpy_overlap_add(x: Any, slides: Slides) -> Any:
     padded, inside = _canvas(x, slides, 0)
     if x.size:
-        windows = _sliding(padded, slides)
-        for i, j in np.ndindex(x.shape[3:5]):
-            tap = windows[:, :, :, i, j]
-            np.add(tap, x[:, :, :, i, j], tap)
+        # Windows this far apart share no pixel, so whole rows of them can be added at once.
+        windows, across = _sliding(padded, slides), slides[1]
+        apart = (across.taps - 1) * across.dilation // across.stride + 1
+        for tap, first in np.ndindex(slides[0].taps, apart):
+            rows = windows[:, :, first::apart, tap]
+            rows += x[:, :, first::apart, tap]
     return np.ascontiguousarray(inside)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,36 +13,52 @@ from cutape._core import dtypes
 from cutape._core.dispatch import apply
 from cutape._core.dtypes import FLOATS, NUMBERS
 from cutape._core.errors import InvalidArgumentError
+from cutape._core.primitive import Primitive
 from cutape._core.shapes import reduced_shape
 from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops.constructors import iota, ones
 from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import cast, equal, is_nan, mask
-from cutape._ops.families import common_dtype, reduction
+from cutape._ops.families import common_dtype, composite, reduction
 from cutape._ops.patches import Format, Slides, patches
-from cutape._ops.reductions import Axes, reduce_max, reduce_mean, reduce_sum, restore_axes
+from cutape._ops.reductions import Axes, reduce_mean, reduce_sum, restore_axes
 from cutape._ops.slicing import window
 from cutape._ops.views import spread, with_shape
 
 
 def _numpy_max(x: Any, axes: Axes, keepdims: bool) -> Any:
-    # One axis at a time, from the outside in, keeps NumPy's inner loops long.
+    # NumPy is slow to reduce several axes at once, and slow along a short one.
     for axis in axes:
-        x = np.maximum.reduce(x, axis, keepdims=True)
+        if x.shape[axis] <= 4:
+            x = functools.reduce(np.maximum, np.split(x, x.shape[axis], axis))
+        else:
+            x = np.maximum.reduce(x, axis, keepdims=True)
     return x.reshape(reduced_shape(x.shape, axes, keepdims))
 
 
+def _rank_maxima(ranks: Tensor, x: Tensor, top: Tensor) -> Tensor:
+    return mask(equal(x, top) | is_nan(x), ranks)
+
+
+def _give_to_rank(g: Tensor, ranks: Tensor, best: Tensor) -> Tensor:
+    return mask(equal(ranks, best), g)
+
+
+_fused_rank_maxima = composite(_rank_maxima, "ranks x top", [None] * 3)
+_fused_give_to_rank = composite(_give_to_rank, "g ranks best")
+
+
 def _first_max_vjp(g: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Tensor:
-    """Of equal maxima, the first gets the whole gradient."""
+    """Of equal maxima, the first has the highest rank, and gets the whole gradient."""
     taps = tuple([size if axis in axes else 1 for axis, size in enumerate(x._shape)])
     count = math.prod(taps)
-    earliness = with_shape(count - iota(count, dtypes.uint8 if count < 256 else None), taps)
-    hits = equal(x, restore_axes(out, x._shape, axes)) | is_nan(x)
-    first = reduce_max(mask(hits, earliness), axes, keepdims=True)
-    return mask(equal(earliness, first), restore_axes(g, x._shape, axes))
+    ranks = with_shape(count - iota(count, dtypes.uint8 if count < 256 else None), taps)
+    ranked = _fused_rank_maxima(ranks, x, restore_axes(out, x._shape, axes))
+    best = apply(_first_max, (ranked,), (axes, True))
+    return _fused_give_to_rank(restore_axes(g, x._shape, axes), ranks, best)
 
 
-_first_max = reduction("first_max", _numpy_max, "Max", _first_max_vjp, NUMBERS)
+_first_max: Primitive = reduction("first_max", _numpy_max, "Max", _first_max_vjp, NUMBERS)
 
 
 def _windows(x: Tensor, slides: Slides, fill: float) -> tuple[Tensor, Axes]:

@@ -143,7 +143,7 @@ def _prod_vjp(g: Tensor, x: Tensor, axes: Axes) -> Tensor:
 reduce_prod = reduction_op(
     reduction(
         "reduce_prod",
-        lambda x, axes, keepdims: np.multiply.reduce(x, axes, x.dtype, None, keepdims),
+        lambda x, axes, keepdims: np.multiply.reduce(x, axes, x.dtype, keepdims=keepdims),
         "Prod",
         _prod_vjp,
         NUMBERS,

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -154,8 +156,11 @@ class Variable(Cell):
         """Subtract `updates` from the elements or slices at `indices`."""
         return self._change(tensor_scatter_nd_sub, indices, updates)
 
-    def __getitem__(self, key: Any) -> VariableSlice:
-        return VariableSlice(getitem(self, key), self, key)
+    def __getitem__(self, key: Any) -> Tensor:
+        part = getitem(self, key)
+        forget = functools.partial(_slices.pop, part._id)
+        _slices[part._id] = self, key, weakref.ref(part, forget)
+        return part
 
     def _refuse_in_place(self, other: TensorLike) -> Any:
         raise RuntimeError(
@@ -180,16 +185,19 @@ class Variable(Cell):
         )
 
 
-class VariableSlice(Tensor):
-    """``variable[key]``: a snapshot like any other read, which also knows where it came from."""
+# Where each living ``variable[key]`` came from, by the tensor's number. It is kept here, and not in
+# a subclass, so that a slice is a plain tensor to everything else.
+_slices: dict[int, tuple[Variable, Any, weakref.ref[Tensor]]] = {}
 
-    __slots__ = ("_key", "_variable")
 
-    def __init__(self, value: Tensor, variable: Variable, key: Any) -> None:
-        super().__init__(value._data, value._shape, value.dtype, value._owner)
-        self._id = value._id  # to a tape, the two are one tensor
-        self._variable, self._key = variable, key
+def _slice_assigner(tensor: Tensor) -> Callable[..., Variable]:
+    """For ``variable[key]``, a method that puts a value, broadcast to fit, in that part of it."""
+    if tensor._id not in _slices:
+        raise AttributeError(
+            "A tensor cannot change. Only a variable or a slice of one has assign."
+        )
+    variable, key, _ = _slices[tensor._id]
+    return lambda value, name=None: variable._change(with_item, key, value)
 
-    def assign(self, value: TensorLike, name: str | None = None) -> Variable:
-        """Replace this part of the variable by `value`, which is broadcast to its shape."""
-        return self._variable._change(with_item, self._key, value)
+
+Tensor.assign = property(_slice_assigner)  # type: ignore[attr-defined]
