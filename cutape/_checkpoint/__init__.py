@@ -1,0 +1,1 @@
+"""Checkpoints: variables in safetensors files, keyed by their place among the objects."""

@@ -1,0 +1,61 @@
+"""Finds the variables under an object, and the key of each: the attributes that lead to it."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from cutape._core import nest
+from cutape._module import Module
+from cutape._ops.variable import Variable
+
+Filter: TypeAlias = Callable[[Any], bool]
+
+
+def is_saved(value: Any) -> bool:
+    return isinstance(value, (Variable, Module)) or hasattr(type(value), "_checkpoint_children")
+
+
+def is_unbuilt(value: Any) -> bool:
+    """Whether this is a layer or an optimizer that has yet to make its variables."""
+    return hasattr(type(value), "_on_built") and not getattr(value, "built", True)
+
+
+def joined(key: str, name: object) -> str:
+    return "/".join(filter(None, (key, str(name))))
+
+
+def is_under(key: str, parent: str) -> bool:
+    return not parent or key == parent or key.startswith(f"{parent}/")
+
+
+def members(key: str, value: Any, outer: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """What can be saved in a value, looking through lists, tuples and dicts."""
+    if is_saved(value):
+        yield key, value
+    elif nest.is_nested(value) and id(value) not in outer:
+        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from members(joined(key, name), item, (*outer, id(value)))
+
+
+def children(key: str, parent: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(parent, Variable):
+        return iter(())
+    own = getattr(parent, "_checkpoint_children", None)
+    return members(key, own() if own else vars(parent))
+
+
+def walk(
+    root: Any, key: str, enters: Filter, aliases: Mapping[str, str]
+) -> Iterator[tuple[str, Any]]:
+    """Every object with each key that leads to it, the shortest first. It is entered only once."""
+    entered: dict[int, Any] = {}
+    queue = collections.deque([(key, root)])
+    while queue:
+        key, value = queue.popleft()
+        key = aliases.get(key, key)
+        yield key, value
+        if id(value) not in entered:
+            entered[id(value)] = value
+            queue.extend(pair for pair in children(key, value) if enters(pair[1]))

@@ -1,0 +1,43 @@
+"""The process's random state, as JSON: the global streams, and where seeded shuffles are."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cutape._core.dispatch import init_scope
+from cutape._data.ordering import set_shuffle_passes, shuffle_passes
+from cutape._ops import random_state
+
+
+def snapshot() -> dict[str, Any]:
+    random_state.stream("Checkpoint")  # without a seed, its key is chosen when it is first used
+    streams = list(random_state._streams.items())
+    return {
+        "seed": random_state._global_seed,
+        "streams": [[seed, state._value._host().tolist()] for seed, state in streams],
+        "shuffles": shuffle_passes(),
+    }
+
+
+def restore(saved: dict[str, Any]) -> None:
+    random_state.set_seed(saved["seed"])  # for the streams that were not yet in use
+    for seed, words in saved["streams"]:
+        random_state.stream("Checkpoint", seed).assign(np.array(words, np.int64))
+    set_shuffle_passes(saved["shuffles"])
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """A block whose draws leave the global streams where they are."""
+    with init_scope():
+        spare = random_state.RandomState(0, 0)
+    override = random_state.override
+    outer, override.stream = override.stream, lambda seed: spare
+    try:
+        yield
+    finally:
+        override.stream = outer

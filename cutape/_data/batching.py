@@ -1,0 +1,184 @@
+"""Stages that put elements together or take them apart: batches, and the cache."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from cutape._backends.cpu.backend import CPU
+from cutape._compiler.signature import TensorSpec
+from cutape._core import nest
+from cutape._core.dispatch import using
+from cutape._core.errors import InvalidArgumentError
+from cutape._core.executor import Array, Backend
+from cutape._core.shapes import TensorShape
+from cutape._core.tensor import Tensor
+from cutape._data.sources import Slices, moved
+from cutape._data.stage import Element, Run, Stage, regrouped, sliced
+from cutape._ops.convert import convert_to_tensor
+
+
+def _columns(elements: Sequence[Element]) -> list[tuple[Tensor, ...]]:
+    return list(zip(*map(nest.flatten, elements), strict=True))
+
+
+def _are_alike(column: Sequence[Tensor]) -> bool:
+    return len({(x._shape, x.dtype) for x in column}) == 1
+
+
+def _stacked(column: Sequence[Tensor], backend: Backend) -> Tensor:
+    if not _are_alike(column):
+        kinds = list(dict.fromkeys(f"{x.dtype.name} {x._shape}" for x in column))
+        raise InvalidArgumentError(
+            f"batch: elements must agree in dtype and shape, but one is {kinds[0]} and another "
+            f"{kinds[1]}. For sequences of different lengths, use padded_batch."
+        )
+    return backend.from_numpy(np.stack([x._host() for x in column]), column[0].dtype, copy=False)
+
+
+class Batch(Stage):
+    def __init__(self, source: Stage, rows: int, drops_remainder: bool) -> None:
+        super().__init__(source)
+        self._rows, self._fewest = rows, rows if drops_remainder else 1
+        self._leading = [rows if drops_remainder else None]
+        self.size = source.size if source.size < 0 else (source.size + rows - self._fewest) // rows
+
+    def spec(self) -> Any:
+        def batched(part: TensorSpec) -> TensorSpec:
+            shape = None if part.shape.rank is None else self._leading + part.shape
+            return TensorSpec(shape, part.dtype)
+
+        return nest.map_structure(batched, self._row_spec())
+
+    def _row_spec(self) -> Any:
+        return self.input.spec()
+
+    def _gathers(self) -> bool:
+        return self.input.is_indexed()
+
+    def _join(self, index: int, column: Sequence[Tensor], backend: Backend) -> Tensor:
+        return _stacked(column, backend)
+
+    def stream_from(self, run: Run, skip: int) -> Iterator[Element]:
+        source, size = self.input, self._rows
+        if self._gathers():
+            for positions in regrouped(sliced(source.positions(run), skip * size), size):
+                if len(positions) >= self._fewest:
+                    yield source.take(positions, run.backend)
+            return
+        # Single rows are too small to be worth a GPU's launches: the batch goes up in one piece.
+        elements = source.elements(run.on(CPU), skip * size)
+        while len(rows := list(itertools.islice(elements, size))) >= self._fewest:
+            joined = [self._join(i, x, run.backend) for i, x in enumerate(_columns(rows))]
+            yield nest.pack_sequence_as(rows[0], joined)
+
+
+def _for_each_leaf(spec: Any, given: Any, argument: str) -> list[Any]:
+    """Spread an argument over the components. Lists in it are shapes, and so are leaves."""
+    if not nest.is_nested(spec):
+        return [given]
+    if not nest.is_nested(given):
+        return [given] * len(nest.flatten(spec))
+    if len(given) != len(spec):
+        raise ValueError(f"padded_batch: {argument} must have the structure of {spec}: {given}.")
+    pairs = zip(nest.children(spec), nest.children(given), strict=True)
+    return [leaf for pair in pairs for leaf in _for_each_leaf(*pair, argument)]
+
+
+class PaddedBatch(Batch):
+    def __init__(
+        self, source: Stage, rows: int, drops_remainder: bool, shapes: Any, fillers: Any
+    ) -> None:
+        super().__init__(source, rows, drops_remainder)
+        spec = source.spec()
+        self._shapes = [
+            None if shape is None else [None if n in (None, -1) else int(n) for n in _sizes(shape)]
+            for shape in _for_each_leaf(spec, shapes, "padded_shapes")
+        ]
+        fillers = _for_each_leaf(spec, fillers, "padding_values")
+        with using(CPU, ()):
+            self._fillers = [
+                0 if filler is None else convert_to_tensor(filler, part.dtype)._host()
+                for part, filler in zip(nest.flatten(spec), fillers, strict=True)
+            ]
+
+    def _row_spec(self) -> Any:
+        spec = self.input.spec()
+        pairs = zip(nest.flatten(spec), self._shapes, strict=True)
+        parts = [x if shape is None else TensorSpec(shape, x.dtype) for x, shape in pairs]
+        return nest.pack_sequence_as(spec, parts)
+
+    def _gathers(self) -> bool:
+        return False
+
+    def _join(self, index: int, column: Sequence[Tensor], backend: Backend) -> Tensor:
+        wanted, dtype = self._shapes[index], column[0].dtype
+        wanted = [None] * column[0].ndim if wanted is None else wanted
+        for x in column:
+            pairs = zip(x._shape, wanted, strict=False)
+            if x.ndim != len(wanted) or any(most is not None and n > most for n, most in pairs):
+                raise InvalidArgumentError(
+                    f"padded_batch: an element of shape {x._shape} does not fit in "
+                    f"{TensorShape(wanted)}."
+                )
+        shape = [max(x._shape[i] for x in column) if n is None else n for i, n in enumerate(wanted)]
+        batch = np.full([len(column), *shape], self._fillers[index], dtype._numpy)
+        for row, x in enumerate(column):
+            batch[row, *map(slice, x._shape)] = x._host()
+        return backend.from_numpy(batch, dtype, copy=False)
+
+
+def _sizes(shape: Any) -> Any:
+    return shape if np.iterable(shape) else [shape]
+
+
+class Unbatch(Stage):
+    def spec(self) -> Any:
+        return nest.map_structure(
+            lambda x: TensorSpec(None if x.shape.rank is None else x.shape[1:], x.dtype),
+            self.input.spec(),
+        )
+
+    def stream(self, run: Run) -> Iterator[Element]:
+        for batch in self.input.elements(run.on(run.device)):
+            yield from Slices("unbatch", batch, InvalidArgumentError).elements(run)
+
+
+class Cache(Stage):
+    """Keeps the first complete pass on the host: as arrays, which are indexed, if shapes allow."""
+
+    def __init__(self, source: Stage) -> None:
+        super().__init__(source)
+        self.size, self.width = source.size, 1
+        self._kept: Slices | list[Element] | None = None
+
+    def is_indexed(self) -> bool:
+        return isinstance(self._kept, Slices)
+
+    def positions(self, run: Run) -> Iterator[Array]:
+        assert isinstance(self._kept, Slices)
+        return self._kept.positions(run)
+
+    def take(self, positions: Array, backend: Backend) -> Element:
+        assert isinstance(self._kept, Slices)
+        return self._kept.take(positions, backend)
+
+    def stream(self, run: Run) -> Iterator[Element]:
+        if isinstance(self._kept, list):
+            yield from (moved(element, run.backend) for element in self._kept)
+            return
+        kept = []
+        for element in self.input.elements(run):
+            kept.append(moved(element, CPU))
+            yield element
+        if self._kept is not None:  # another iterator finished first
+            return
+        columns = _columns(kept)
+        if columns and all(map(_are_alike, columns)):
+            arrays = [_stacked(column, CPU) for column in columns]
+            self._kept = Slices("cache", nest.pack_sequence_as(kept[0], arrays))
+        else:
+            self._kept = kept

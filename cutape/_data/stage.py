@@ -1,0 +1,142 @@
+"""What every stage of a pipeline can do, and what one run through the pipeline carries."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cutape._core import nest
+from cutape._core.executor import Array, Backend
+from cutape._ops.convert import as_tensor
+
+AUTOTUNE = -1
+INFINITE_CARDINALITY = -1
+UNKNOWN_CARDINALITY = -2
+CHUNK = 16384  # row numbers that are handled at once
+
+Element: TypeAlias = Any  # a tensor, or tuples and dicts of them
+
+
+def as_element(value: Any) -> Element:
+    """Tuples and dicts are structure. Anything else, a list too, becomes one tensor."""
+    if nest.is_nested(value) and not isinstance(value, list):
+        return nest.rebuild(value, [as_element(child) for child in nest.children(value)])
+    return as_tensor(value)
+
+
+def key_from(*parts: Any) -> tuple[int, int]:
+    """Two 64-bit words that depend on all of these integers, the same in every process."""
+    digest = hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()
+    return int.from_bytes(digest[:8], "little"), int.from_bytes(digest[8:], "little")
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """One iteration. All that is random in it follows from these, however threads are timed."""
+
+    device: Backend  # the consumer's
+    backend: Backend  # where this stage makes its elements
+    entropy: tuple[int, ...] = ()
+    passes: Mapping[Stage, int] = dataclasses.field(default_factory=dict)  # of seeded shuffles
+    branch: tuple[int, ...] = ()  # the turns taken at each zip and concatenate
+    repetition: tuple[int, ...] = ()
+    stops: set[Callable[[], None]] = dataclasses.field(default_factory=set)  # end its threads
+
+    def on(self, backend: Backend) -> Run:
+        return dataclasses.replace(self, backend=backend)
+
+    def turning(self, number: int) -> Run:
+        return dataclasses.replace(self, branch=(*self.branch, number))
+
+    def repeating(self, number: int) -> Run:
+        return dataclasses.replace(self, repetition=(*self.repetition, number))
+
+    def key(self, stage: Stage) -> tuple[int, int]:
+        return key_from(self.entropy, self.branch, self.repetition, stage.depth)
+
+
+class Stage:
+    """A sequence of elements, in one of two forms.
+
+    While it only rearranges the rows of arrays, it *is indexed*: `positions` gives row numbers, many
+    at a time and in a column for each source, and `take` gathers them. Otherwise `stream` makes
+    the elements one by one. Both forms give the same order.
+    """
+
+    size = UNKNOWN_CARDINALITY
+    keeps_rows = False  # whether it is indexed when its inputs are
+    is_random = False  # whether a run needs entropy
+
+    def __init__(self, *inputs: Stage) -> None:
+        self.inputs = inputs
+        self.depth: int = 1 + max((stage.depth for stage in inputs), default=0)
+        self.width: int = sum(stage.width for stage in inputs) or 1  # columns of `positions`
+
+    @property
+    def input(self) -> Stage:
+        return self.inputs[0]
+
+    def walk(self) -> Iterator[Stage]:
+        yield self
+        for stage in self.inputs:
+            yield from stage.walk()
+
+    def spec(self) -> Any:
+        return self.input.spec()
+
+    def is_indexed(self) -> bool:
+        return self.keeps_rows and all(stage.is_indexed() for stage in self.inputs)
+
+    def positions(self, run: Run) -> Iterator[Array]:
+        raise NotImplementedError
+
+    def take(self, positions: Array, backend: Backend) -> Element:
+        """One element for a row of `positions`, or a batch for several."""
+        return self.input.take(positions, backend)
+
+    def stream(self, run: Run) -> Iterator[Element]:
+        return self.stream_from(run, 0)
+
+    def stream_from(self, run: Run, skip: int) -> Iterator[Element]:
+        """A stage defines this, and not `stream`, if it can skip elements without making them."""
+        return itertools.islice(self.stream(run), skip, None)
+
+    def elements(self, run: Run, skip: int = 0) -> Iterator[Element]:
+        if not self.is_indexed():
+            return self.stream_from(run, skip)
+        chunks = sliced(self.positions(run), skip)
+        return (self.take(row, run.backend) for chunk in chunks for row in chunk)
+
+
+def sliced(
+    chunks: Iterator[Array], start: int, stop: int | None = None, step: int = 1
+) -> Iterator[Array]:
+    """`itertools.islice`, for the rows of all the chunks."""
+    left = sys.maxsize if stop is None else stop
+    for chunk in chunks:
+        if len(part := chunk[start:left:step]):
+            yield part
+        start, left = start + len(part) * step - len(chunk), left - len(chunk)
+        if left <= 0:
+            return
+
+
+def regrouped(chunks: Iterator[Array], size: int) -> Iterator[Array]:
+    """The same rows in chunks of this size. The last may be smaller."""
+    held: list[Array] = []
+    count = 0
+    for chunk in chunks:
+        held.append(chunk)
+        count += len(chunk)
+        if count >= size:
+            rows, count = np.concatenate(held), count % size
+            yield from rows[: len(rows) - count].reshape(-1, size, rows.shape[1])
+            held = [rows[len(rows) - count :]]
+    if count:
+        yield np.concatenate(held)

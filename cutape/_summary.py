@@ -1,0 +1,180 @@
+"""Logs for TensorBoard, written with that package's own records and messages."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cutape._core import dtypes
+from cutape._core.dispatch import executor, using
+from cutape._core.executor import Array
+from cutape._core.tensor import Tensor, TensorLike
+from cutape._ops import variable
+from cutape._ops.convert import as_tensor
+
+
+class _Defaults(threading.local):
+    """The writer, the step and the condition, each with the executor under which it was set."""
+
+    def __init__(self) -> None:
+        self.settings: dict[str, tuple[Any, Any]] = {}
+
+    def set(self, **values: Any) -> None:
+        self.settings = self.settings | {name: (x, executor()) for name, x in values.items()}
+
+    @contextlib.contextmanager
+    def block(self, **values: Any) -> Iterator[None]:
+        outer = {name: self.settings.get(name, (None, None)) for name in values}
+        self.set(**values)
+        try:
+            yield
+        finally:
+            self.settings = self.settings | outer
+
+    def get(self, name: str) -> Any:
+        return self.settings.get(name, (None,))[0]
+
+    def set_here(self, name: str) -> Any:
+        """A trace keeps only what was set inside it. The rest is looked up on each call."""
+        value, setter = self.settings.get(name, (None, None))
+        return value if setter is executor() else None
+
+
+_defaults = _Defaults()
+
+
+class SummaryWriter:
+    """An event file. Nothing is queued: a value is in the file when `scalar` has run."""
+
+    def __init__(self, logdir: str | os.PathLike[str], suffix: str) -> None:
+        try:
+            from tensorboard.compat.proto.event_pb2 import Event
+            from tensorboard.summary.writer.record_writer import RecordWriter
+        except ImportError as error:
+            raise ImportError(
+                "summary needs TensorBoard. Install it with: pip install tensorboard"
+            ) from error
+        if "://" in os.fspath(logdir):
+            raise ValueError(f"create_file_writer: logdir must be a local folder, not {logdir}.")
+        Path(logdir).mkdir(parents=True, exist_ok=True)
+        # TensorBoard reads a folder's files in the order of their names.
+        name = f"events.out.tfevents.{time.time():017.6f}.{secrets.token_hex(4)}{suffix}"
+        self._file = Path(logdir, name).open("xb")  # noqa: SIM115 (it lives as long as the writer)
+        weakref.finalize(self, self._file.close)
+        self._records, self._event, self._lock = RecordWriter(self._file), Event, threading.Lock()
+        self._write(file_version="brain.Event:2")
+
+    def _write(self, **fields: Any) -> None:
+        event = self._event(wall_time=time.time(), **fields)
+        with self._lock:
+            if self._file.closed:
+                raise RuntimeError(f"The summary writer of {self._file.name} is closed.")
+            self._records.write(event.SerializeToString())
+            self._file.flush()
+
+    @contextlib.contextmanager
+    def as_default(self, step: TensorLike = None) -> Iterator[SummaryWriter]:
+        """A block in which `scalar` writes here, by default at `step`."""
+        with _defaults.block(writer=self, **({} if step is None else {"step": step})):
+            yield self
+
+    def set_as_default(self, step: TensorLike = None) -> None:
+        """Like `as_default`, for the rest of this thread."""
+        _defaults.set(writer=self, **({} if step is None else {"step": step}))
+
+    def flush(self) -> None:
+        """Wait until what was written is on the disk."""
+        with self._lock:
+            if not self._file.closed:
+                os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        """Close the file. Writing to it afterwards is an error."""
+        with self._lock:
+            self._file.close()
+
+
+def create_file_writer(
+    logdir: str | os.PathLike[str],
+    max_queue: int | None = None,
+    flush_millis: int | None = None,
+    filename_suffix: str | None = None,
+    name: str | None = None,
+) -> SummaryWriter:
+    """Start a new event file in a folder, for ``tensorboard --logdir``.
+
+    Values are written at once, which is within any `max_queue` and `flush_millis`.
+    """
+    return SummaryWriter(logdir, ".v2" if filename_suffix is None else filename_suffix)
+
+
+def record_if(condition: TensorLike | Callable[[], Any]) -> contextlib.AbstractContextManager[None]:
+    """A block in which `scalar` writes only if a bool, or what a function returns, is true."""
+    return _defaults.block(condition=condition)
+
+
+def flush(writer: SummaryWriter | None = None, name: str | None = None) -> None:
+    """Flush this writer, or the default one."""
+    if (writer := writer or _defaults.get("writer")) is not None:
+        writer.flush()
+
+
+def _called(value: Any) -> Any:
+    return value() if callable(value) else value
+
+
+def _one_number(tag: str, what: str, value: TensorLike) -> Tensor:
+    number = as_tensor(_called(value))
+    if number._shape:
+        raise ValueError(
+            f"scalar: the {what} of {tag!r} must be a scalar, but has shape {number._shape}."
+        )
+    return number
+
+
+def scalar(
+    name: str, data: TensorLike, step: TensorLike = None, description: str | None = None
+) -> Tensor:
+    """Log a number with the default writer, also inside a `function`. Return whether it was written.
+
+    This waits for the GPU. Inside a `function`, `step` must be a tensor or a variable to change.
+    """
+    tag, current = variable._scope.prefix + name, executor()
+    writer = _defaults.set_here("writer")
+    given = {
+        "data": data,
+        "step": _defaults.set_here("step") if step is None else step,
+        "condition": _defaults.set_here("condition"),
+    }
+    with using(recorders=()):
+        inputs = {what: _one_number(tag, what, x) for what, x in given.items() if x is not None}
+    if current is current.backend:  # eagerly, a value that is not wanted need not be waited for
+        is_wanted = inputs.get("condition", True)
+        if _defaults.get("writer") is None or not is_wanted:
+            return as_tensor(False)
+    names = list(inputs)
+
+    def write(*arrays: Array) -> list[Array]:
+        values = {what: _defaults.get(what) for what in ("step", "condition")}
+        values |= dict(zip(names, arrays, strict=True))
+        target, condition = writer or _defaults.get("writer"), _called(values["condition"])
+        if target is None or not (condition is None or condition):
+            return [np.array(False)]
+        if values["step"] is None:
+            raise ValueError(f"scalar: {tag!r} has no step. Pass step=, here or to as_default.")
+        entry: dict[str, Any] = {"tag": tag, "simple_value": float(values["data"])}
+        if description:
+            entry["metadata"] = {"summary_description": description}
+        target._write(step=int(_called(values["step"])), summary={"value": [entry]})
+        return [np.array(True)]
+
+    return current.call_host(write, list(inputs.values()), [((), dtypes.bool_)])[0]
