@@ -7,6 +7,7 @@ import cutape._ops.operators as _operators  # noqa: F401
 from cutape import (
     autodiff,
     config,
+    data,
     debugging,
     errors,
     experimental,
@@ -17,7 +18,9 @@ from cutape import (
     nest,
     nn,
     random,
+    summary,
     test,
+    train,
 )
 from cutape._autodiff.batching import vectorized_map
 from cutape._autodiff.custom import custom_gradient, grad_pass_through
@@ -189,6 +192,7 @@ __all__ = [
     "cosh",
     "cumsum",
     "custom_gradient",
+    "data",
     "debugging",
     "device",
     "divide",
@@ -292,6 +296,7 @@ __all__ = [
     "stack",
     "stop_gradient",
     "subtract",
+    "summary",
     "tan",
     "tanh",
     "tensor_scatter_nd_add",
@@ -300,6 +305,7 @@ __all__ = [
     "tensordot",
     "test",
     "tile",
+    "train",
     "transpose",
     "uint8",
     "uint16",
