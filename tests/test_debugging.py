@@ -43,6 +43,9 @@ class TestEnableCheckNumerics:
     def test_an_infinity(self):
         with pytest.raises(Error, match="divide made an infinity"):
             1 / tf.zeros(2)
+        large = tf.fill((1, 1, 1, 1), 1e30)
+        with pytest.raises(Error, match="conv2d made an infinity"):
+            tf.nn.conv2d(large, large, 1, "VALID")
 
     @pytest.mark.parametrize("ask", ["gradient", "jacobian"])
     @pytest.mark.parametrize(
@@ -134,6 +137,18 @@ def test_the_switch_reaches_threads_old_and_new():
         barrier.wait()
     old.join()
     assert raised == [False, True, True, False]
+
+
+def test_the_switch_outlasts_the_block_that_it_is_in():
+    try:
+        with tf.init_scope():
+            tf.debugging.enable_check_numerics()
+        with pytest.raises(Error):
+            root_of(-1.0)
+    finally:
+        with tf.init_scope():
+            tf.debugging.disable_check_numerics()
+    assert np.isnan(root_of(-1.0))
 
 
 @pytest.fixture(params=["eager", "compiled", "mapped"])

@@ -73,6 +73,14 @@ def test_a_target_computed_before_or_after_the_block():
         assert "target was computed outside" in tape.explain(target, x)
 
 
+def test_a_target_that_is_no_longer_a_tensor():
+    x = tf.Variable(1.5)
+    with tf.GradientTape() as tape:
+        y = np.sum(np.square(x))
+    assert tape.gradient(y, x) is None
+    assert "through NumPy" in tape.explain(y, x)
+
+
 def test_variables_that_the_tape_was_told_not_to_watch():
     x = tf.Variable(1.5, name="bias")
     with tf.GradientTape(watch_accessed_variables=False) as tape:

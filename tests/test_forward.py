@@ -86,6 +86,15 @@ def test_compiled():
     assert_close(along(tf.constant(X), tf.constant(V)), hessian() @ V, slack=5)
 
 
+def test_around_a_compiled_function():
+    x = tf.Variable(X)
+    compiled = tf.function(lambda: tf.recompute_grad(tf.sin)(x * 2))
+    for step in (compiled, tf.function(lambda: tf.sin(x * 2))):
+        with ForwardAccumulator(x, V) as accumulator:
+            y = step()
+        assert_close(accumulator.jvp(y), 2 * np.cos(2 * X) * V)
+
+
 def test_a_gradient_function_that_leaves_the_tape_is_an_error_and_not_a_zero():
     x = tf.constant(X)
     double = tf.custom_gradient(lambda x: (2 * x, lambda g: 2 * g.numpy()))

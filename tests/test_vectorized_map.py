@@ -31,6 +31,13 @@ def inner_tangent(x, w):
     return accumulator.jvp(y)
 
 
+def inner_jacobian(x, w):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.recompute_grad(tf.tanh)(clip_gradient(x[None] @ w))
+    return tape.jacobian(y, x)
+
+
 FUNCTIONS = {
     "lower rank than a constant": lambda x, w: x[0] * w + x,
     "product": lambda x, w: tf.tanh(w @ x[:, None]),
@@ -43,6 +50,7 @@ FUNCTIONS = {
     "recomputed": lambda x, w: tf.recompute_grad(lambda x: [tf.sin(x * w), w * w])(x)[0],
     "recomputed shared result": lambda x, w: tf.recompute_grad(lambda x: [x, w * w])(x)[1] * x,
     "tape inside": inner_gradient,
+    "jacobian inside": inner_jacobian,
     "accumulator inside": inner_tangent,
     "nested": lambda x, w: strict_map(lambda row: clip_gradient(row[0] * x) * row, w),
 }
@@ -102,6 +110,15 @@ def test_random_draws_differ_between_examples_and_calls():
 
     values = np.array([strict_map(draw, tf.zeros(3)) for _ in range(2)])
     assert len(np.unique(values)) == values.size == 72
+
+
+def test_a_tape_outside_replays_each_examples_draws():
+    x = tf.Variable(tf.ones((3, 2, 4)))
+    noisy = tf.recompute_grad(lambda x: x * tf.random.normal([4]))
+    with tf.GradientTape() as tape:
+        y = strict_map(lambda rows: strict_map(noisy, rows), x)
+    assert len(np.unique(y)) == 24
+    assert_close(tape.gradient(y, x), y)
 
 
 def test_a_stateless_draw_follows_its_seed():

@@ -37,6 +37,8 @@ Entry: TypeAlias = Sequence[Edge] | Joint | Part
 
 def _reached_from(entries: Sequence[Entry], sources: set[int], end: int) -> bytearray:
     """Which slots depend on a source. No other slot's gradient is worth computing."""
+    if entries.count(()) == [entries[slot] for slot in sources].count(()):
+        return bytearray(b"\1") * end  # as usual, everything that was watched is a source
     reached = bytearray(end)
     for slot in range(min(sources), end):
         entry: Any = entries[slot]

@@ -101,6 +101,9 @@ class Explainer:
                 why = ", as watch_accessed_variables is False" * isinstance(source, Cell)
                 return f"{name} is not watched{why}. Call tape.watch on it before using it.{used}"
 
+        if not targets:
+            return "The target is not a tensor: it was taken out through NumPy, or as a number."
+
         reached = list(self._descendants(self._node(source._id)))
         ends = {self._node(y._id) for y in targets}
         cuts = list(dict.fromkeys(cut for node, cut in reached if node in ends))

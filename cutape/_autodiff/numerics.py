@@ -181,7 +181,14 @@ class _Checker:
     def _record_joint(
         self, inputs: Sequence[Operand], outputs: Sequence[Tensor], backward: Backward
     ) -> None:
-        origin = _progress.rule or self._origin(_called_op(), "a function with its own gradient")
+        if not self.enabled:
+            return
+        call = _called_op()
+        origin = _progress.rule or self._origin(call, "a function with its own gradient")
+        # An op such as a convolution hides its steps. Those of a user's function have been checked.
+        flaw = _flaw_in(list(outputs)) if call and not _progress.rule else ""
+        if flaw and not _flaw_in(list(inputs)):
+            _raise_if_returned(call, flaw, origin.error(f"{origin.op} made {flaw}"))
         for out in [y for y in outputs if y.dtype.is_floating][:1]:
             for tape in _tapes_that_recorded(out):
                 part = tape._entries[tape._slots[out._id]]

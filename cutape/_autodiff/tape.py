@@ -143,9 +143,9 @@ class GradientTape:
     def _record(
         self, primitive: Primitive, inputs: Sequence[Tensor], params: Params, out: Tensor
     ) -> None:
-        slots, edges = self._slots, []
-        for x, rule in zip(inputs, primitive.rules):  # noqa: B905 (the rules may be endless)
-            key = x._id
+        slots, edges, rules = self._slots, [], iter(primitive.rules)
+        for x in inputs:  # making a `zip` would cost as much as the rest of the loop
+            key, rule = x._id, next(rules)
             if key in slots:
                 if rule is not None and out.dtype.is_floating:
                     edges.append([slots[key], rule[0], rule[1](out, inputs, params), x._shape])

@@ -65,7 +65,7 @@ class using:
         self._executor, self._recorders = executor, recorders
 
     def __enter__(self) -> None:
-        self._saved = context.chosen, context.recorders
+        self._saved = context.chosen, context.recorders, Context.first_recorders
         if self._executor is not None:
             context.choose(self._executor)
         if self._recorders is not None:
@@ -75,7 +75,9 @@ class using:
         if self._executor is not None:
             context.choose(self._saved[0])
         if self._recorders is not None:
-            context.recorders = self._saved[1]
+            context.recorders = recorders = self._saved[1]
+            if Context.first_recorders is not self._saved[2]:  # one was added during the block
+                context.recorders += tuple(r for r in Context.first_recorders if r not in recorders)
 
 
 def init_scope() -> using:

@@ -21,7 +21,7 @@ _PYTHON_TYPES = frozenset({bool, int, float})
 copy_foreign: Callable[[Any], Tensor]  # set by `_interop`, which knows the devices
 
 
-def _is_foreign(value: Any) -> bool:
+def is_foreign(value: Any) -> bool:
     """Whether this is an array of a library such as CuPy or PyTorch."""
     return hasattr(value, "__dlpack__") and not isinstance(value, (np.ndarray, Operand))
 
@@ -117,7 +117,7 @@ def as_tensor(value: TensorLike, hint: DType | None = None, truncate: bool = Fal
         from_python = not any(issubclass(item, (np.ndarray, np.floating)) for item in kinds)
     elif hasattr(value, "__tf_tensor__"):
         return as_tensor(value.__tf_tensor__(dtype=hint), hint)
-    elif not from_python and _is_foreign(value):
+    elif not from_python and is_foreign(value):
         return _from_foreign(value, hint, truncate)
     array = _to_array(value, hint, from_python, truncate)
     return executor().from_numpy(array, as_dtype(array.dtype), copy=not from_python)
@@ -136,8 +136,8 @@ def as_tensors(values: Sequence[TensorLike], hint: DType | None = None) -> list[
     dtype = _dtype_of_tensor_in(values)
     if dtype is None:
         dtype = hint
-    if dtype is None and any(map(_is_foreign, values)):
-        return as_tensors([as_tensor(x) if _is_foreign(x) else x for x in values])
+    if dtype is None and any(map(is_foreign, values)):
+        return as_tensors([as_tensor(x) if is_foreign(x) else x for x in values])
     if dtype is None and values:
         arrays = [x for x in values if isinstance(x, (np.ndarray, np.generic))]
         candidates = [as_dtype(x.dtype) for x in arrays[:1]] or [
