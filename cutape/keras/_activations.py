@@ -51,7 +51,7 @@ def elu(x: TensorLike, alpha: float = 1.0) -> Tensor:
 
 def selu(x: TensorLike) -> Tensor:
     """Return `elu`, scaled so that unit normal inputs keep their mean and variance."""
-    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+    return tf.nn.selu(x)
 
 
 def gelu(x: TensorLike, approximate: bool = False) -> Tensor:

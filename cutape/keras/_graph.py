@@ -51,9 +51,9 @@ class Graph:
 
     def _feeding(self, structure: Any) -> list[Call]:
         """The calls that made these placeholders."""
-        given, calls = set(map(id, nest.flatten(self.inputs))), []
+        given, calls = {x._key() for x in nest.flatten(self.inputs)}, []
         for x in placeholders_in(structure):
-            if id(x) not in given:
+            if x._key() not in given:
                 if x._source is None:
                     raise ValueError(f"Model: the outputs need {x!r}, which is not in `inputs`.")
                 calls.append(x._source[0])
@@ -61,21 +61,20 @@ class Graph:
 
     def _in_order(self) -> list[Call]:
         """Farthest from the outputs first, which is the order of Keras's layers and weights."""
-        found: dict[int, Call] = {}
+        distance: dict[Call, int] = {}  # in the order that a depth-first search finds them
         finished: list[Call] = []
         stack = [(call, False) for call in self._feeding(self.outputs)[::-1]]
         while stack:
             call, is_finished = stack.pop()
             if is_finished:
                 finished.append(call)
-            elif id(call) not in found:
-                found[id(call)] = call
-                stack += [(call, True), *[(c, False) for c in self._feeding(call[1:])[::-1]]]
-        distance = dict.fromkeys(found, 0)
+            elif call not in distance:
+                distance[call] = 0
+                stack += [(call, True), *[(c, False) for c in self._feeding(call.arguments)[::-1]]]
         for call in reversed(finished):
-            for earlier in self._feeding(call[1:]):
-                distance[id(earlier)] = max(distance[id(earlier)], distance[id(call)] + 1)
-        return sorted(found.values(), key=lambda call: -distance[id(call)])
+            for earlier in self._feeding(call.arguments):
+                distance[earlier] = max(distance[earlier], distance[call] + 1)
+        return sorted(distance, key=lambda call: -distance[call])
 
     def _matched(self, model: str, inputs: Any) -> list[Any]:
         placeholders = nest.flatten(self.inputs)
@@ -93,22 +92,18 @@ class Graph:
     def run(self, model: str, inputs: Any, mask: Any) -> Any:
         values = self._matched(model, inputs)
         given_masks = [None] * len(values) if mask is None else self._matched(model, mask)
-        given = {
-            id(x): with_mask(fitted(model, x, value), its_mask)
+        known = {
+            x._key(): with_mask(fitted(model, x, value), its_mask)
             for x, value, its_mask in zip(
                 nest.flatten(self.inputs), values, given_masks, strict=True
             )
         }
-        results: dict[int, list[Any]] = {}
 
         def value_of(x: Any) -> Any:
-            if not isinstance(x, KerasTensor):
-                return x
-            if id(x) in given or x._source is None:
-                return given[id(x)]
-            return results[id(x._source[0])][x._source[1]]
+            return known[x._key()] if isinstance(x, KerasTensor) else x
 
         for call in self.calls:
-            args, kwargs = nest.map_structure(value_of, call[1:])
-            results[id(call)] = nest.flatten(call.operation(*args, **kwargs))
+            args, kwargs = nest.map_structure(value_of, call.arguments)
+            for index, result in enumerate(nest.flatten(call.operation(*args, **kwargs))):
+                known.setdefault((call, index), result)
         return nest.map_structure(value_of, self.outputs)

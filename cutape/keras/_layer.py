@@ -4,67 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
-import threading
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
-
-import numpy as np
 
 import cutape as tf
 from cutape._core import nest
 from cutape._core.dtypes import DTypeLike
 from cutape._core.executor import Array
-from cutape._core.tensor import Operand, Tensor, TensorLike
+from cutape._core.tensor import Tensor, TensorLike
 from cutape._module import Module
 from cutape._ops import variable
-from cutape.keras import _regularizers, _state, _symbolic
+from cutape.keras import _arguments, _regularizers, _state, _symbolic
 from cutape.keras._names import class_name, unique_name
 from cutape.keras._policy import as_policy
-from cutape.keras._symbolic import KerasTensor
-from cutape.keras._tags import masks, with_mask
+from cutape.keras._tags import masks, masks_of
 from cutape.keras._variable import MasterWeight, Variable, as_stored, autocast
 
-
-class _Running(threading.local):
-    """The layers that this thread is inside, outermost first, and their `training` flag."""
-
-    layers: tuple[Layer, ...] = ()
-    training: Any = None
-
-
-_running = _Running()
+# The layers whose calls are running, outermost first, and the `training` flag that they pass down.
+_running: ContextVar[tuple[tuple[Layer, ...], Any]] = ContextVar("layers", default=((), None))
 # While no layer is in here, a call need not walk its sublayers to clear their losses.
 _with_losses: weakref.WeakSet[Layer] = weakref.WeakSet()
 
 
-def _has_shape(x: Any) -> bool:
-    return isinstance(x, (Operand, KerasTensor, np.ndarray))
-
-
-def _shapes(structure: Any) -> Any:
-    return nest.map_structure(
-        lambda x: tf.TensorShape(x.shape) if _has_shape(x) else None, structure
-    )
-
-
-def _parameters(method: Callable[..., Any]) -> dict[str, Any]:
-    """Each named parameter's default, or None."""
-    return {
-        name: None if p.default is p.empty else p.default
-        for name, p in inspect.signature(method).parameters.items()
-        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    }
-
-
 def _managed(build: Callable[..., None]) -> Callable[..., None]:
-    """Whoever calls `build`, it runs eagerly under the layer's name, and marks the layer built."""
+    """Whoever calls `build`, it runs once, eagerly and under the layer's name."""
 
     @functools.wraps(build)
     def managed(self: Layer, *args: Any, **kwargs: Any) -> None:
         if self._building:  # through super()
             return build(self, *args, **kwargs)
+        if self.built:
+            return None
         self._building, added = True, len(self._added)
         try:
             with self._entered(), tf.init_scope(), self.name_scope:
@@ -80,6 +53,7 @@ def _managed(build: Callable[..., None]) -> Callable[..., None]:
             self._building = False
         return None
 
+    vars(managed)["is_managed"] = True
     return managed
 
 
@@ -94,13 +68,14 @@ class Layer(_state.Stateful):
     activity_regularizer: Callable[..., Any] | None = None
     _trainable = True
     _building = False
-    _call_parameters: dict[str, Any] | None = None
-    _output_shape: Any = None  # of the first call, for `summary`
     _converts_inputs = True
+    _call_parameters: dict[str, Any]
+    _losses: list[Tensor]
+    _recorded_calls: list[weakref.ref[_symbolic.Call]]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if cls.build is not Layer.build:
+        if not hasattr(cls.build, "is_managed"):
             cls.build = _managed(cls.build)  # type: ignore[method-assign]
         if "compute_mask" in vars(cls):
             cls.supports_masking = True
@@ -122,15 +97,8 @@ class Layer(_state.Stateful):
         self._trainable, self.autocast = bool(trainable), autocast
         self.dtype_policy = as_policy(dtype)
         self.activity_regularizer = _regularizers.get(activity_regularizer)
-        self._losses: list[Tensor]
-        self._placeholders: list[
-            tuple[Any, Any]
-        ]  # what went in and came out, in a functional model
-        vars(self).update(
-            _declared_shape=input_shape if input_dim is None else (input_dim,),
-            _losses=[],
-            _placeholders=[],
-        )
+        declared = input_shape if input_dim is None else (input_dim,)
+        vars(self).update(_declared_shape=declared, _losses=[], _recorded_calls=[])
 
     @property
     def dtype(self) -> str:
@@ -147,18 +115,18 @@ class Layer(_state.Stateful):
     # Weights
 
     def _lineage(self) -> tuple[Layer, ...]:
-        outer = _running.layers
+        outer = _running.get()[0]
         return outer if outer and outer[-1] is self else (*outer, self)
 
     @contextlib.contextmanager
     def _entered(self) -> Iterator[None]:
         """A block that makes weights: they are named after this layer, and read as stored."""
-        outer = _running.layers, autocast.dtype
-        _running.layers, autocast.dtype = self._lineage(), None
+        running, casting = _running.set((self._lineage(), None)), autocast.set(None)
         try:
             yield
         finally:
-            _running.layers, autocast.dtype = outer
+            _running.reset(running)
+            autocast.reset(casting)
 
     @property
     def name_scope(self) -> Any:
@@ -200,25 +168,29 @@ class Layer(_state.Stateful):
     def _own_variables(self, members: Any) -> list[variable.Variable]:
         return sorted(super()._own_variables(members), key=lambda v: not _learns(v))
 
-    def _parts(self, kind: type, enters: Callable[[Any], bool] = lambda _: True) -> list[Any]:
+    def _owned(self, kind: type, enters: Callable[[Any], bool] = lambda _: True) -> list[Any]:
         """The variables or layers in this layer. Those of a metric or an optimizer are not its."""
 
         def is_part(module: Module) -> bool:
-            return enters(module) if isinstance(module, Layer) else not hasattr(module, "_added")
+            return (
+                enters(module)
+                if isinstance(module, Layer)
+                else not isinstance(module, _state.Stateful)
+            )
 
-        return [x for x in self._gather({}, is_part).values() if isinstance(x, kind)]
+        return [x for x in self._collect_members({}, is_part).values() if isinstance(x, kind)]
 
     @property
     def weights(self) -> list[Any]:
         """This layer's variables, the trainable ones first, and then each sublayer's."""
-        return self._parts(variable.Variable)
+        return self._owned(variable.Variable)
 
     @property
     def trainable_weights(self) -> list[Any]:
         """The weights that an optimizer should update."""
         if not self._trainable:
             return []
-        return [v for v in self._parts(variable.Variable, lambda x: x._trainable) if v.trainable]
+        return [v for v in self._owned(variable.Variable, lambda x: x._trainable) if v.trainable]
 
     @property
     def non_trainable_weights(self) -> list[Any]:
@@ -237,7 +209,7 @@ class Layer(_state.Stateful):
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        for layer in self._parts(Layer):
+        for layer in self._owned(Layer):
             layer._trainable = bool(value)
             for weight in layer._added:
                 weight.trainable = value and _learns(weight)
@@ -270,7 +242,7 @@ class Layer(_state.Stateful):
     @property
     def losses(self) -> list[Tensor]:
         """What the last call passed to `add_loss`, and then the trainable weights' penalties."""
-        added = [loss for layer in self._parts(Layer) for loss in layer._losses]
+        added = [loss for layer in self._owned(Layer) for loss in layer._losses]
         weights = [v for v in self.trainable_weights if getattr(v, "regularizer", None)]
         return added + [v.regularizer(as_stored(v)) for v in weights]
 
@@ -289,132 +261,110 @@ class Layer(_state.Stateful):
         return mask
 
     def _build_for(self, given: dict[str, Any], first: Any) -> None:
-        wanted = list(_parameters(self.build))
-        by_name = {f"{name}_shape": x for name, x in given.items() if x is not None}
-        if wanted and wanted[0] in by_name:
-            self.build(**{name: _shapes(by_name[name]) for name in wanted if name in by_name})
-        elif inspect.signature(self.build).parameters:
-            self.build(_shapes(first))
-        else:
-            self.build()
+        _arguments.call_build(self.build, given, first)
 
-    def _convert(self, x: Any) -> Any:
-        if isinstance(x, np.ndarray):
-            narrow = self.autocast and x.dtype.kind == "f"  # on the host, so that less is uploaded
-            x = tf.constant(x, self.dtype_policy.compute_dtype if narrow else None)
-        if isinstance(x, Operand):
-            casts = self.autocast and x.dtype.is_floating and x.dtype.name != self.compute_dtype
-            if not casts:
-                return x
-            return with_mask(tf.cast(x, self.compute_dtype), masks.of(x))
-        if nest.is_nested(x) and any(map(_has_shape, nest.flatten(x))):
-            return nest.map_structure(self._convert, x)
-        return x
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._call_parameters is None:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if "_call_parameters" not in vars(self):
             if "dtype_policy" not in vars(self):
                 raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__().")
-            vars(self)["_call_parameters"] = _parameters(self.call)
-        simple = len(args) == 1 and type(args[0]) is Tensor and kwargs.keys() <= {"training"}
-        if simple or not _symbolic.placeholders_in((args, kwargs)):
-            return self._run(*args, **kwargs)
-        given = dict(zip(self._call_parameters or (), args, strict=False)) | kwargs
-        first = args[0] if args else next(iter(given.values()))
+            vars(self)["_call_parameters"] = _arguments.parameters_of(self.call)
+        is_plain = len(args) == 1 and type(args[0]) is Tensor and kwargs.keys() <= {"training"}
+        if is_plain or not _symbolic.placeholders_in((args, kwargs)):
+            return self._call_in_context(*args, **kwargs)
+        given, first = _arguments.by_name(self._call_parameters, args, kwargs)
         if not self.built:
             self._build_for(given, first)
-        declared = hasattr(self, "compute_output_shape")
-        outputs = _symbolic.record(
-            _symbolic.Call(self, args, kwargs), self._declared_outputs if declared else self._run
-        )
-        self._placeholders.append((first, outputs))
+        call = _symbolic.Call(self, args, kwargs)
+        declares = hasattr(self, "compute_output_shape")
+        outputs = call.record(self._declared_outputs if declares else self._call_in_context)
+        self._recorded_calls.append(weakref.ref(call))  # which holds this layer
+        vars(self).setdefault("_output_shapes", _arguments.shapes_of(outputs))
         return outputs
 
-    def _declared_outputs(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        shapes = self.compute_output_shape(_shapes(inputs))  # type: ignore[attr-defined]
+    def _declared_outputs(self, *args: Any, **kwargs: Any) -> Any:
+        shapes = _arguments.shapes_of(_arguments.by_name(self._call_parameters, args, kwargs)[1])
+        shapes = self.compute_output_shape(shapes)  # type: ignore[attr-defined]
         return _symbolic.blanks(shapes, tf.as_dtype(self.compute_dtype))
 
-    def _run(self, *args: Any, **kwargs: Any) -> Any:
-        parameters = self._call_parameters or {}
+    def _call_in_context(self, /, *args: Any, **kwargs: Any) -> Any:
+        parameters, dtype = self._call_parameters, tf.as_dtype(self.dtype_policy.compute_dtype)
+        floats = dtype if dtype.is_floating else None
         if self._converts_inputs:
-            args = tuple(map(self._convert, args))
-            kwargs = {name: self._convert(x) for name, x in kwargs.items()}
-        given = dict(zip(parameters, args, strict=False)) | kwargs
-        first = args[0] if args else given.get(next(iter(parameters), ""))
+            target = floats if self.autocast else None
+            args = tuple([_arguments.converted(x, target) for x in args])
+            kwargs = {name: _arguments.converted(x, target) for name, x in kwargs.items()}
+        given, first = _arguments.by_name(parameters, args, kwargs)
         if not self.built:
             self._build_for(given, first)
 
-        outer = _running.layers, _running.training, autocast.dtype
-        if _with_losses and not outer[0]:
-            for layer in self._parts(Layer):
+        outer, training = _running.get()
+        if not outer and _with_losses:
+            for layer in self._owned(Layer):
                 layer._losses.clear()
                 _with_losses.discard(layer)
-        training = given.get("training")
-        if training is None:
-            training = parameters.get("training") if outer[1] is None else outer[1]
-        implied = self._implied_masks(given, first) if masks else {}
+        if given.get("training") is not None:
+            training = given["training"]
+        elif training is None:
+            training = parameters.get("training")
+        implied = _arguments.implied_masks(parameters, given, first) if masks else {}
         if "training" not in parameters:
             kwargs.pop("training", None)
         elif training is not None:
             implied["training"] = training
-        if implied:
+        if implied:  # each takes the place of a positional None, or else goes by name
             args = (*map(implied.pop, parameters, args), *args[len(parameters) :])
             kwargs |= implied
 
-        dtype = tf.as_dtype(self.dtype_policy.compute_dtype)
-        _running.layers, _running.training = (*outer[0], self), training
-        autocast.dtype = dtype if dtype.is_floating else None
+        running, casting = _running.set((self._lineage(), training)), autocast.set(floats)
         try:
             outputs = self.call(*args, **kwargs)
         finally:
-            _running.layers, _running.training, autocast.dtype = outer
+            _running.reset(running)
+            autocast.reset(casting)
 
         if self.activity_regularizer is not None:
             for y in filter(tf.is_tensor, nest.flatten(outputs)):
                 self.add_loss(self.activity_regularizer(y) / (y.shape[0] if y.ndim else 1))
-        if self.supports_masking:
-            outputs = self._with_masks(outputs, first, given.get("mask"))
-        if self._output_shape is None and not _symbolic.is_dry_run():
-            vars(self)["_output_shape"] = _shapes(outputs)
+        if self.supports_masking or masks:
+            self._pass_mask_on(outputs, first, given.get("mask"))
+        if "_output_shapes" not in vars(self) and not _symbolic.is_dry_run():
+            vars(self)["_output_shapes"] = _arguments.shapes_of(outputs)  # for `summary`
         return outputs
 
-    # Masks
-
-    def _implied_masks(self, given: dict[str, Any], first: Any) -> dict[str, Any]:
-        """The masks that came with the inputs, for each parameter ``mask`` or ``query_mask``."""
-        sources = {"mask": first} | {f"{name}_mask": x for name, x in given.items()}
-        return {
-            name: mask
-            for name in self._call_parameters or ()
-            if given.get(name) is None and (mask := _masks_of(sources.get(name))) is not None
-        }
-
-    def _with_masks(self, outputs: Any, inputs: Any, mask: Any) -> Any:
+    def _pass_mask_on(self, outputs: Any, inputs: Any, mask: Any) -> None:
         if mask is None and masks:
-            mask = _masks_of(inputs)
-        computed = self.compute_mask(inputs, mask)
-        if computed is not None:
-            for y, its_mask in zip(nest.flatten(outputs), nest.flatten(computed), strict=False):
-                if type(y) is Tensor and its_mask is not None and masks.of(y) is None:
-                    masks.tagged(y, tf.cast(its_mask, tf.bool))
-        return outputs
+            mask = masks_of(inputs)
+        if self.supports_masking:
+            if (computed := self.compute_mask(inputs, mask)) is not None:
+                for y, its_mask in zip(nest.flatten(outputs), nest.flatten(computed), strict=False):
+                    if type(y) is Tensor and its_mask is not None and masks.of(y) is None:
+                        masks.tagged(y, tf.cast(its_mask, tf.bool))
+        elif mask is not None and masks_of(outputs) is None:
+            may_have_used_it = "mask" in self._call_parameters or self._owned(Layer)[1:]
+            if not may_have_used_it:
+                warnings.warn(
+                    f"{self.name} drops the mask of its input, so later layers count padded steps. "
+                    "If it keeps each step in place, set supports_masking = True.",
+                    stacklevel=4,
+                )
 
     # In a functional model
 
-    def _first_placeholders(self) -> tuple[Any, Any]:
-        if not self._placeholders:
-            raise AttributeError(f"{self.name} has never been called on a keras.Input.")
-        return self._placeholders[0]
+    def _ends(self) -> tuple[Any, Any]:
+        for reference in self._recorded_calls:
+            if (call := reference()) is not None:
+                return _arguments.by_name(self._call_parameters, *call.arguments)[1], call.results()
+        raise AttributeError(f"{self.name} is in no model that starts from a keras.Input.")
 
     @property
     def input(self) -> Any:
         """The placeholders that this layer was first called on."""
-        return self._first_placeholders()[0]
+        return self._ends()[0]
 
     @property
     def output(self) -> Any:
         """The placeholders that it returned."""
-        return self._first_placeholders()[1]
+        return self._ends()[1]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name}, built={self.built}>"
@@ -422,8 +372,3 @@ class Layer(_state.Stateful):
 
 def _learns(weight: variable.Variable) -> bool:
     return bool(vars(weight).get("_learns", weight.trainable))
-
-
-def _masks_of(inputs: Any) -> Any:
-    found = nest.map_structure(masks.of, inputs)
-    return found if any(mask is not None for mask in nest.flatten(found)) else None

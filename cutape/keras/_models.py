@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
@@ -16,6 +17,8 @@ from cutape.keras._tags import with_mask
 class Model(Layer):
     """A layer that holds others. Subclass it, or wire it with ``Model(inputs, outputs)``."""
 
+    _own_ends: tuple[Any, Any] | None = None  # its `Input` and what that becomes
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return super().__new__(Functional if cls is Model and _is_wiring(args, kwargs) else cls)
 
@@ -27,17 +30,38 @@ class Model(Layer):
 
     def _wire(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
         Layer.__init__(self, name=name, **kwargs)
-        self._graph = Graph(inputs, outputs)
-        self._layers = self._graph.layers
-        self._placeholders.append((inputs, outputs))
+        self._wiring = Graph(inputs, outputs)
+        self._layers = self._wiring.layers
+        self._own_ends = inputs, outputs
         self._converts_inputs, self.built = False, True
         if not self._trainable:
             self.trainable = False
 
+    def build(self, input_shape: Any = None) -> None:
+        """Build the sublayers for one input of this shape, which includes the batch axis."""
+        if input_shape is not None and type(self).build is Model.build:
+            self.built = True
+            try:
+                self._build_sublayers(Input(batch_shape=input_shape))
+            finally:
+                self.built = False
+
+    def _build_sublayers(self, x: KerasTensor) -> None:
+        self(x)
+
+    def _build_for(self, given: dict[str, Any], first: Any) -> None:
+        if type(self).build is Model.build:
+            self.build()  # each sublayer is built as the real inputs reach it
+        else:
+            super()._build_for(given, first)
+
+    def _ends(self) -> tuple[Any, Any]:
+        return self._own_ends or super()._ends()
+
     def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
-        if "_graph" not in vars(self):
+        if "_wiring" not in vars(self):
             return super().call(inputs)
-        return self._graph.run(self.name, inputs, mask)
+        return self._wiring.run(self.name, inputs, mask)
 
     @property
     def inputs(self) -> list[KerasTensor]:
@@ -121,9 +145,9 @@ class Sequential(Model):
 
     def add(self, layer: Layer | KerasTensor) -> None:
         """Append a layer."""
-        is_empty = not self._layers and not self._placeholders
+        is_empty = not self._layers and not self._own_ends
         if isinstance(layer, KerasTensor) and is_empty:
-            self._placeholders.append((layer, layer))
+            self._own_ends = layer, layer
             return
         if not isinstance(layer, Layer):
             raise ValueError(
@@ -134,11 +158,11 @@ class Sequential(Model):
             raise ValueError(f"Sequential: {self.name} already has a layer named {layer.name!r}.")
         if is_empty and (shape := vars(layer).get("_declared_shape")) is not None:
             self.add(Input(shape, dtype=layer.dtype))
-        if self._placeholders:
+        if self._own_ends:
             with self._entered():
-                self._placeholders[0] = self.input, layer(self.output)
+                self._own_ends = self.input, layer(self.output)
         self._layers.append(layer)
-        self.built = bool(self._placeholders)
+        self.built = bool(self._own_ends)
         if not self._trainable:
             layer.trainable = False
 
@@ -146,23 +170,16 @@ class Sequential(Model):
     def layers(self) -> list[Layer]:
         return list(self._layers)
 
-    def build(self, input_shape: Any = None) -> None:
-        """Build every layer for inputs of this shape, which includes the batch axis."""
-        if self._placeholders or not self._layers:
-            return
-        x = start = Input(batch_shape=input_shape, dtype=self._layers[0].dtype)
-        for layer in self._layers:
-            x = layer(x)
-        self._placeholders.append((start, x))
-
-    def _build_for(self, given: dict[str, Any], first: Any) -> None:
-        Layer.build(self)  # each layer is built as the real inputs reach it
+    def _build_sublayers(self, x: KerasTensor) -> None:
+        if self._layers:
+            start = Input(batch_shape=x.shape, dtype=self._layers[0].dtype)
+            self._own_ends = start, functools.reduce(lambda y, f: f(y), self._layers, start)
 
     def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
         if not self._layers:
             raise ValueError(f"Sequential: {self.name} has no layers. Add one first.")
         x = inputs
-        if self._placeholders and isinstance(self.input, KerasTensor):
+        if self._own_ends:
             x = fitted(self.name, self.input, x)
         x = with_mask(x, mask)
         for layer in self._layers:

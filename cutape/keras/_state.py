@@ -68,7 +68,9 @@ class Stateful(Module):
         own = {id(v): v for v in (*self._added, *members) if isinstance(v, Variable)}
         return list(own.values())
 
-    def _gather(self, found: dict[int, Any], enters: Callable[[Module], bool]) -> dict[int, Any]:
+    def _collect_members(
+        self, found: dict[int, Any], enters: Callable[[Module], bool]
+    ) -> dict[int, Any]:
         """Add this object, its variables, and then those of each submodule that it `enters`."""
         found[id(self)] = self
         members = [member for _, member in self._named_members()]
@@ -76,13 +78,13 @@ class Stateful(Module):
         for member in members:
             if isinstance(member, Module) and id(member) not in found and enters(member):
                 if isinstance(member, Stateful):
-                    member._gather(found, enters)
+                    member._collect_members(found, enters)
                 else:
                     found.update((id(x), x) for x in member._walk({id(member), *found}))
         return found
 
     def _walk(self, seen: set[int]) -> Iterator[Variable | Module]:
-        for key, member in self._gather({}, lambda module: id(module) not in seen).items():
+        for key, member in self._collect_members({}, lambda module: id(module) not in seen).items():
             if key not in seen:
                 seen.add(key)
                 yield member

@@ -11,10 +11,8 @@ from cutape.keras._state import count_elements
 
 
 def _output_shape(layer: Any) -> str:
-    if layer._placeholders:
-        shapes = [x.shape for x in nest.flatten(layer.output) if hasattr(x, "shape")]
-    else:
-        shapes = [x for x in nest.flatten(layer._output_shape) if isinstance(x, TensorShape)]
+    found = nest.flatten(vars(layer).get("_output_shapes"))
+    shapes = [x for x in found if isinstance(x, TensorShape)]
     return ", ".join(map(str, shapes)) or "?"
 
 

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import cutape as tf
 from cutape._core import nest
 from cutape._core.dispatch import executor, using
 from cutape._core.dtypes import DType, DTypeLike
+from cutape._core.errors import InvalidArgumentError
 from cutape._core.executor import Executor, Params
 from cutape._core.primitive import Primitive
 from cutape._core.tensor import Cell, Tensor
 from cutape.keras._names import unique_name
 
-
-class Call(NamedTuple):
-    """A layer, or an operator, and the arguments that it was given."""
-
-    operation: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+# Sizes that stand in for None. A size that differs between the two is unknown. The first pair
+# survives repeated halving, and the second fits a short table of positions.
+_STAND_INS = (384, 768), (2, 3)
+_LARGEST_COMPUTED = 256  # elements
 
 
 class KerasTensor:
@@ -36,6 +35,10 @@ class KerasTensor:
         self.ndim, self.name = len(self.shape), name or unique_name("keras_tensor")
         self._source: tuple[Call, int] | None = source  # the call, and which of its results
 
+    def _key(self) -> Any:
+        """The same for every placeholder that stands for the same tensor."""
+        return self._source or self
+
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise ValueError(
             f"{self!r} is a placeholder with no value. Pass it to a layer, and wrap other ops in "
@@ -49,7 +52,7 @@ class KerasTensor:
 
 
 def _recorded(function: Callable[..., Any], order: int = 1) -> Callable[..., Any]:
-    return lambda *args: record(Call(function, args[::order], {}))
+    return lambda *args: Call(function, args[::order], {}).record(function)
 
 
 for _name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
@@ -91,7 +94,8 @@ class _ShapesOnly(Executor):
 
     def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
         shape, dtype = primitive.infer(*inputs, *params)
-        if all(x._concrete() for x in inputs):  # such as arithmetic on sizes
+        # Small and known, such as arithmetic on sizes, whose result the layer may need.
+        if math.prod(shape) <= _LARGEST_COMPUTED and all(x._concrete() for x in inputs):
             with using(self.backend):
                 return self.backend.run(primitive, inputs, params)
         return self.blank(shape, dtype)
@@ -117,27 +121,45 @@ class _ShapesOnly(Executor):
         return [self.blank(shape, dtype) for shape, dtype in results]
 
 
-def _dry_run(run: Callable[..., Any], call: Call, unknown: int) -> Any:
-    shapes = _ShapesOnly(unknown)
-    args, kwargs = nest.map_structure(
-        lambda x: shapes.blank(x.shape, x.dtype) if isinstance(x, KerasTensor) else x,
-        (call.args, call.kwargs),
-    )
-    with using(shapes, ()):
-        return run(*args, **kwargs)
+class Call:
+    """A layer, or an operator, and the arguments with placeholders that it was given."""
 
+    def __init__(self, operation: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
+        self.operation, self.arguments = operation, (args, kwargs)
 
-def record(call: Call, run: Callable[..., Any] | None = None) -> Any:
-    """Placeholders for the results of a call on placeholders. `run` stands in for the call."""
-    # A size that differs between two runs is unknown. Both stand-ins survive repeated halving.
-    first, second = (_dry_run(run or call.operation, call, unknown) for unknown in (384, 768))
-    results = []
-    for index, (a, b) in enumerate(zip(nest.flatten(first), nest.flatten(second), strict=True)):
-        if tf.is_tensor(a):
-            shape = [m if m == n else None for m, n in zip(a.shape, b.shape, strict=True)]
-            a = KerasTensor(shape, a.dtype, source=(call, index))
-        results.append(a)
-    return nest.pack_sequence_as(first, results)
+    def _dry_run(self, run: Callable[..., Any], unknown: int) -> Any:
+        shapes = _ShapesOnly(unknown)
+        args, kwargs = nest.map_structure(
+            lambda x: shapes.blank(x.shape, x.dtype) if isinstance(x, KerasTensor) else x,
+            self.arguments,
+        )
+        with using(shapes, ()):
+            return run(*args, **kwargs)
+
+    def record(self, run: Callable[..., Any]) -> Any:
+        """Find what `run` would return for these arguments, and return `results`."""
+        try:
+            outputs = [self._dry_run(run, unknown) for unknown in _STAND_INS[0]]
+        except (ValueError, InvalidArgumentError):
+            outputs = None
+        outputs = outputs or [self._dry_run(run, unknown) for unknown in _STAND_INS[1]]
+
+        def merge(a: Any, b: Any) -> Any:
+            if not tf.is_tensor(a):
+                return a
+            sizes = [m if m == n else None for m, n in zip(a.shape, b.shape, strict=True)]
+            return KerasTensor(sizes, a.dtype)
+
+        self._results = nest.map_structure(merge, *outputs)
+        return self.results()
+
+    def results(self) -> Any:
+        """Made anew each time: they refer to this call, and a cycle would keep weights alive."""
+        leaves = [
+            KerasTensor(x.shape, x.dtype, x.name, (self, i)) if isinstance(x, KerasTensor) else x
+            for i, x in enumerate(nest.flatten(self._results))
+        ]
+        return nest.pack_sequence_as(self._results, leaves)
 
 
 def is_dry_run() -> bool:

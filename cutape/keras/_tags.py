@@ -33,3 +33,9 @@ def with_mask(inputs: Any, mask: Any) -> Any:
     if nest.is_nested(inputs):
         return nest.map_structure(with_mask, inputs, mask, check_types=False)
     return masks.tagged(tf.identity(inputs), tf.cast(mask, tf.bool))
+
+
+def masks_of(inputs: Any) -> Any:
+    """Each input's mask, or None if none has one."""
+    found = nest.map_structure(masks.of, inputs) if masks else None
+    return found if any(mask is not None for mask in nest.flatten(found)) else None

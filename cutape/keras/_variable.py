@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import cutape as tf
@@ -35,7 +35,8 @@ class Variable(variable.Variable):
                 )
             dtype = tf.as_dtype(dtype or "float32")
             with tf.init_scope():
-                initializer = _initializers.get(initializer)(tuple(map(int, shape)), dtype=dtype)
+                start = _initializers.get(initializer)(tuple(map(int, shape)), dtype=dtype.name)
+                initializer = tf.cast(start, dtype)
         super().__init__(initializer, trainable, name=name or "variable", dtype=dtype, shape=shape)
 
     @property
@@ -57,19 +58,16 @@ class Variable(variable.Variable):
         self.regularizer, self.constraint = _regularizers.get(regularizer), constraint
 
 
-class _Autocast(threading.local):
-    dtype: DType | None = None  # of the layer whose `call` is running
-
-
-autocast = _Autocast()
+# The compute dtype of the layer whose `call` is running.
+autocast: ContextVar[DType | None] = ContextVar("autocast", default=None)
 
 
 def _without_autocast(action: Callable[..., Any], *args: Any) -> Any:
-    outer, autocast.dtype = autocast.dtype, None
+    token = autocast.set(None)
     try:
         return action(*args)
     finally:
-        autocast.dtype = outer
+        autocast.reset(token)
 
 
 def as_stored(weight: variable.Variable) -> Tensor:
@@ -82,7 +80,7 @@ class MasterWeight(Variable):
 
     @property
     def dtype(self) -> DType:
-        return autocast.dtype or self._stored_dtype
+        return autocast.get() or self._stored_dtype
 
     @dtype.setter
     def dtype(self, value: DType) -> None:
@@ -92,6 +90,6 @@ class MasterWeight(Variable):
         return tf.cast(_without_autocast(super()._read), self.dtype)
 
     def _update(self, op: str, value: Any, combine: Any = None) -> Any:
-        if tf.is_tensor(value) and value.dtype is autocast.dtype:
+        if tf.is_tensor(value) and value.dtype is autocast.get():
             value = tf.cast(value, self._stored_dtype)
         return _without_autocast(super()._update, op, value, combine)

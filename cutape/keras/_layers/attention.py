@@ -23,7 +23,9 @@ from cutape.keras._tags import with_mask
 class _Heads(Projection):
     """A dense layer from and to several trailing axes, with a kernel in the shape of both."""
 
-    def build(self, sources: Shape, targets: Shape) -> None:  # type: ignore[override]
+    supports_masking = True
+
+    def build(self, sources: Shape, targets: Shape) -> None:
         self._sources, self._targets = sources, targets
         self._matrix = matrix = math.prod(sources), math.prod(targets)
         if isinstance(start := self._kernel_spec.initializer, VarianceScaling):
@@ -80,7 +82,7 @@ class MultiHeadAttention(Layer):
         )
         self._dropout = Dropout(dropout, seed=seed, name="dropout", **common)
 
-    def build(self, query_shape: Any, value_shape: Any, key_shape: Any = None) -> None:  # type: ignore[override]
+    def build(self, query_shape: Any, value_shape: Any, key_shape: Any = None) -> None:
         shapes = query_shape, key_shape or value_shape, value_shape
         query, key, value = ((last_size(self, shape),) for shape in shapes)
         self.query_dense.build(query, (self.num_heads, self.key_dim))

@@ -10,7 +10,7 @@ from cutape.keras._layer import Layer
 
 
 def _is_count(value: Any, least: int) -> bool:
-    return isinstance(value, (int, np.integer)) and value >= least
+    return isinstance(value, (int, np.integer)) and int(value) >= least
 
 
 def positive(layer: Layer, argument: str, value: Any) -> int:

@@ -39,9 +39,7 @@ class Embedding(Layer):
             self.set_weights(weights if isinstance(weights, list) else [weights])
 
     def build(self, input_shape: Any = None) -> None:
-        if not self.built:
-            shape = self.input_dim, self.output_dim
-            self.embeddings = self._spec.add_to(self, "embeddings", shape)
+        self.embeddings = self._spec.add_to(self, "embeddings", (self.input_dim, self.output_dim))
 
     def call(self, inputs: Any) -> Tensor:
         indices = tf.convert_to_tensor(inputs)

@@ -18,6 +18,8 @@ class _Normalization(Layer):
     """Holds `gamma`, which scales, and `beta`, which shifts, with the sizes of the `axis`."""
 
     supports_masking = True
+    gamma: Any
+    beta: Any
 
     def __init__(
         self,
@@ -48,9 +50,11 @@ class _Normalization(Layer):
 
     def build(self, input_shape: Any) -> None:
         self._sizes: Shape = tuple(input_shape[axis] for axis in self._axes(len(input_shape)))
-        add = lambda spec, name: spec.add_to(self, name, self._sizes, autocast=False)  # noqa: E731
-        self.gamma = add(self._gamma_spec, "gamma") if self.scale else None
-        self.beta = add(self._beta_spec, "beta") if self.center else None
+        self.gamma = self.beta = None
+        if self.scale:
+            self.gamma = self._gamma_spec.add_to(self, "gamma", self._sizes, autocast=False)
+        if self.center:
+            self.beta = self._beta_spec.add_to(self, "beta", self._sizes, autocast=False)
 
     def _widened(self, inputs: Any) -> tuple[Tensor, tuple[int, ...]]:
         """The checked inputs in the dtype of the statistics, and the axes of the weights."""
@@ -183,4 +187,6 @@ class BatchNormalization(_Normalization):
                 moving[i].assign(tf.cast(tf.reshape(moved, self._sizes), moving[i].dtype))
                 moments[i] = new
         mean, variance = moments
-        return self._scaled_and_shifted((x - mean) * tf.math.rsqrt(variance + self.epsilon), axes)
+        beta, gamma = (w if w is None else self._along(w, x, axes) for w in (self.beta, self.gamma))
+        out = tf.nn.batch_normalization(x, mean, variance, beta, gamma, self.epsilon)
+        return tf.cast(out, self.compute_dtype)

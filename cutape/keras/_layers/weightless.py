@@ -179,9 +179,6 @@ class Add(Layer):
         terms = [
             x if x.ndim == rank else tf.reshape(x, s) for x, s in zip(terms, shapes, strict=True)
         ]
-        for i, x in enumerate(inputs):
-            if (mask := masks.of(x)) is not None and x.ndim == rank:  # a masked step adds nothing
-                terms[i] = tf.where(mask[..., None], terms[i], 0)
         return functools.reduce(tf.add, terms)
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:

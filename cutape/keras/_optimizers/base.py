@@ -7,7 +7,7 @@ import functools
 import re
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import cutape as tf
@@ -93,10 +93,10 @@ class Optimizer(_state.Stateful):
         self.gradient_accumulation_steps = gradient_accumulation_steps
 
         self._undecayed: list[Any] = []  # variables, and patterns for their names
-        self._calls = self.add_variable((), dtype=tf.int64, name="iteration")
-        self._rate: Any = learning_rate
-        if not callable(learning_rate):
-            self._rate = self.add_variable((), name="learning_rate")
+        self._iterations = self.add_variable((), dtype=tf.int64, name="iteration")
+        self._learning_rate: Any = learning_rate
+        if not (callable(learning_rate) or isinstance(learning_rate, variable.Variable)):
+            self._learning_rate = self.add_variable((), name="learning_rate")
             with tf.init_scope():
                 self.learning_rate = learning_rate
 
@@ -106,6 +106,13 @@ class Optimizer(_state.Stateful):
         self._positions: dict[int, int] = {}
         self._slots: dict[str, list[Variable]] = {}
         self._compiled: dict[Any, Callable[..., None]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_compiled": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy has copies of the variables."""
+        vars(self).update(state, _positions={v._id: i for i, v in enumerate(state["_targets"])})
 
     def _check_fraction(self, argument: str, value: Any) -> Any:
         if not 0 <= value <= 1:
@@ -125,26 +132,26 @@ class Optimizer(_state.Stateful):
     def iterations(self) -> Any:
         """The number of updates so far."""
         steps = self.gradient_accumulation_steps
-        return self._calls // steps if steps else self._calls
+        return self._iterations // steps if steps else self._iterations
 
     @property
     def learning_rate(self) -> Any:
         """A variable that can be assigned to, or the schedule's present value."""
-        if isinstance(self._rate, LearningRateSchedule):
-            return self._rate(self._calls)
-        return self._rate() if callable(self._rate) else self._rate
+        if isinstance(self._learning_rate, LearningRateSchedule):
+            return self._learning_rate(self._iterations)
+        return self._learning_rate() if callable(self._learning_rate) else self._learning_rate
 
     @learning_rate.setter
     def learning_rate(self, value: Any) -> None:
         if callable(value):
-            self._rate = value
-        elif callable(self._rate):
+            self._learning_rate = value
+        elif callable(self._learning_rate):
             raise TypeError(
                 f"{self.name}: the learning rate follows a schedule, so it cannot be set. "
                 "To set it yourself, make the optimizer with a number."
             )
         else:
-            self._rate.assign(tf.cast(value, tf.float32))
+            self._learning_rate.assign(tf.cast(value, self._learning_rate.dtype))
 
     @property
     def variables(self) -> list[Any]:
@@ -156,10 +163,10 @@ class Optimizer(_state.Stateful):
         _state.assign_all(self.name, self.variables, weights)
 
     def _named_members(self) -> list[tuple[str, Any]]:
-        named = {"iterations": self._calls, "learning_rate": self._rate}
+        named = {"iterations": self._iterations, "learning_rate": self._learning_rate}
         for name, slots in self._slots.items():
             named |= {f"{name}/{i}": slot for i, slot in enumerate(slots)}
-        return [(key, x) for key, x in named.items() if isinstance(x, Variable)]
+        return [(key, x) for key, x in named.items() if isinstance(x, variable.Variable)]
 
     def add_variable(
         self,
@@ -189,10 +196,11 @@ class Optimizer(_state.Stateful):
         return {name: "zeros" for name, is_wanted in wanted.items() if is_wanted}
 
     def _add_missing_slots(self) -> None:
-        for name, start in self._slot_initializers().items():
-            if name not in self._slots:
-                add = self.add_variable_from_reference
-                self._slots[name] = [add(v, name, start) for v in self._targets]
+        missing = {k: x for k, x in self._slot_initializers().items() if k not in self._slots}
+        for v in self._targets if missing else ():
+            for name, start in missing.items():
+                slot = self.add_variable_from_reference(v, name, start)
+                self._slots.setdefault(name, []).append(slot)
 
     def _get_variable_index(self, variable: Any) -> int:
         return self._positions[variable._id]
@@ -240,7 +248,7 @@ class Optimizer(_state.Stateful):
         """Take a step with these (gradient, variable) pairs, and return the number of calls."""
         pairs = list(grads_and_vars)
         self.apply([g for g, _ in pairs], [v for _, v in pairs])
-        return self._calls
+        return self._iterations
 
     def apply(self, grads: Iterable[Any], trainable_variables: Iterable[Any] | None = None) -> None:
         """Take a step. The variables are by default those that the optimizer was built for."""
@@ -261,7 +269,7 @@ class Optimizer(_state.Stateful):
             if self._fuses():
                 self._compiled_step(present)(gradients, rate)
             else:
-                self._step(gradients, present, rate)
+                self._take_step(gradients, present, rate)
 
     def _checked(self, grads: list[Any], variables: list[Any]) -> tuple[list[Tensor], list[Any]]:
         """The gradients that are not None, as tensors, and their variables."""
@@ -295,29 +303,29 @@ class Optimizer(_state.Stateful):
             warnings.warn(f"{problem}, so they are not updated.", stacklevel=4)
         return gradients, present
 
-    def _step(self, gradients: list[Tensor], variables: Variables, rate: Tensor) -> None:
+    def _take_step(self, gradients: list[Tensor], variables: Variables, rate: Tensor) -> None:
         if self.loss_scale_factor:
             gradients = [g / self.loss_scale_factor for g in gradients]
         if steps := self.gradient_accumulation_steps:
-            is_due = tf.equal((self._calls + 1) % steps, 0)
+            is_due = tf.equal((self._iterations + 1) % steps, 0)
             sums = [self._slot("gradient_sum", v) for v in variables]
             totals = [g + total for g, total in zip(gradients, sums, strict=True)]
             with only_if(is_due, self._changed_by_step(variables)):
-                self._update([total / steps for total in totals], variables, rate)
+                self._update_all([total / steps for total in totals], variables, rate)
             for slot, total in zip(sums, totals, strict=True):
                 slot.assign(tf.where(is_due, 0, total))
         else:
-            self._update(gradients, variables, rate)
+            self._update_all(gradients, variables, rate)
         if self.use_ema:
             self._update_averages()
-        self._calls.assign_add(1)
+        self._iterations.assign_add(1)
         for v in variables:
             if constraint := getattr(v, "constraint", None):
                 v.assign(constraint(v))
 
     def _changed_by_step(self, variables: Variables) -> list[variable.Variable]:
         overwritten = self._targets if self.ema_overwrite_frequency else variables
-        return [*overwritten, *(v for v in self._added if v is not self._rate)]
+        return [*overwritten, *(v for v in self._added if v is not self._learning_rate)]
 
     def _clipped(self, gradients: list[Tensor]) -> list[Tensor]:
         if self.clipnorm:
@@ -328,7 +336,7 @@ class Optimizer(_state.Stateful):
             return [tf.clip_by_value(g, -self.clipvalue, self.clipvalue) for g in gradients]
         return gradients
 
-    def _update(self, gradients: list[Tensor], variables: Variables, rate: Tensor) -> None:
+    def _update_all(self, gradients: list[Tensor], variables: Variables, rate: Tensor) -> None:
         # Scalars come first, so that each variable's update is elementwise and they all merge.
         rates = {
             kind: tf.cast(rate, kind._wide) for kind in dict.fromkeys(v.dtype for v in variables)
@@ -351,6 +359,18 @@ class Optimizer(_state.Stateful):
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         """Update one variable, and what is kept for it."""
         raise NotImplementedError(f"{type(self).__name__} must define update_step.")
+
+    def assign(self, variable: Any, value: TensorLike) -> None:
+        """For `update_step`: the same as ``variable.assign(value)``."""
+        variable.assign(value)
+
+    def assign_add(self, variable: Any, value: TensorLike) -> None:
+        """For `update_step`: the same as ``variable.assign_add(value)``."""
+        variable.assign_add(value)
+
+    def assign_sub(self, variable: Any, value: TensorLike) -> None:
+        """For `update_step`: the same as ``variable.assign_sub(value)``."""
+        variable.assign_sub(value)
 
     def _update_averages(self) -> None:
         step, every = self.iterations, self.ema_overwrite_frequency
@@ -377,13 +397,8 @@ class Optimizer(_state.Stateful):
 
     def _settings(self) -> tuple[Any, ...]:
         """The attributes that a compiled step freezes."""
-        return tuple(
-            x
-            if isinstance(x, Hashable) and not tf.is_tensor(x)
-            else getattr(x, "_id", None) or repr(x)
-            for name, x in vars(self).items()
-            if not name.startswith("_")
-        )
+        public = [x for name, x in vars(self).items() if not name.startswith("_")]
+        return tuple(x.ref() if tf.is_tensor(x) else repr(x) for x in public)
 
     def _compiled_step(self, variables: Variables) -> Callable[..., None]:
         """One function for each set of variables and settings, so that none is ever retraced."""
@@ -391,7 +406,7 @@ class Optimizer(_state.Stateful):
         step = self._compiled.pop(key, None)
         if step is None:
             optimizer = weakref.proxy(self)  # a cycle would keep a dropped optimizer's memory
-            step = tf.function(lambda grads, rate: optimizer._step(grads, variables, rate))
+            step = tf.function(lambda grads, rate: optimizer._take_step(grads, variables, rate))
         self._compiled[key] = step
         if len(self._compiled) > _COMPILED_STEPS_KEPT:
             del self._compiled[next(iter(self._compiled))]

@@ -44,7 +44,7 @@ class LossScaleOptimizer(Optimizer):
         self.dynamic_growth_steps = self._check_count(
             "dynamic_growth_steps", dynamic_growth_steps, 1
         )
-        self._calls = inner_optimizer._calls
+        self._iterations = inner_optimizer._iterations
         self.step_counter = self.add_variable((), dtype=tf.int64, name="step_counter")
         self.dynamic_scale = self.add_variable((), Constant(initial_scale), name="dynamic_scale")
 
@@ -99,7 +99,7 @@ class LossScaleOptimizer(Optimizer):
         loss = tf.convert_to_tensor(loss)
         return tf.cast(loss, loss.dtype._wide) * tf.cast(self.dynamic_scale, loss.dtype._wide)
 
-    def _step(self, gradients: list[Tensor], variables: Variables, rate: Tensor) -> None:
+    def _take_step(self, gradients: list[Tensor], variables: Variables, rate: Tensor) -> None:
         inner, scale = self.inner_optimizer, self.dynamic_scale.read_value()
         finite = [tf.reduce_all(tf.math.is_finite(g)) for g in gradients]
         is_finite = functools.reduce(tf.logical_and, finite)
@@ -108,7 +108,7 @@ class LossScaleOptimizer(Optimizer):
             tf.cast(tf.cast(g, g.dtype._wide) / scales[g.dtype], g.dtype) for g in gradients
         ]
         with only_if(is_finite, inner._changed_by_step(variables)):
-            inner._step(unscaled, variables, rate)
+            inner._take_step(unscaled, variables, rate)
 
         streak = tf.where(is_finite, self.step_counter + 1, 0)
         grows = streak >= self.dynamic_growth_steps
