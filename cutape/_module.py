@@ -38,6 +38,11 @@ class Module:
             raise ValueError(f"Module: the name {name!r} must be a valid Python identifier.")
         self._name = name
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if (waiting := vars(self).get("_on_assign")) is not None:  # a checkpoint, for new variables
+            waiting()
+
     @property
     def name(self) -> str:
         return getattr(self, "_name", None) or snake_case(type(self).__name__)

@@ -39,11 +39,11 @@ class Stateful(Module):
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if isinstance(value, _TRACKED) and name in vars(self):
-            self._joined[name] = next_id()
-        else:
+        if not isinstance(value, _TRACKED):
             self._joined.pop(name, None)
+        elif vars(self).get(name) is not value:  # `+=` sets the same list again
+            self._joined[name] = next_id()
+        super().__setattr__(name, value)
 
     def _named_members(self) -> list[tuple[str, Any]]:
         attributes = vars(self)
