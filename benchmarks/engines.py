@@ -22,7 +22,7 @@ class Tape:
         self.tf = tf = importlib.import_module(module)
         self.gpu = gpu
         tf.config.experimental.enable_tensor_float_32_execution(False)
-        self.wrap = (lambda f: tf.function(f, **options)) if options else (lambda f: f)
+        self.wrap: Call = tf.function(**options) if options else lambda f: f
         self.constant, self.tanh, self.exp, self.sum = tf.constant, tf.tanh, tf.exp, tf.reduce_sum
         self.reshape, self.transpose, self.gather = tf.reshape, tf.transpose, tf.gather
         self.stop_gradient, self.cast = tf.stop_gradient, tf.cast

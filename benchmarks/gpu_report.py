@@ -2,8 +2,9 @@
 
     python -m benchmarks.gpu_report [--out FOLDER] [--tiny]
 
-It needs no network and installs nothing: a peer that is missing is skipped by name. Each engine runs
-in a process of its own, and the report is saved after every row, so a failure loses only that row.
+It needs no network and installs nothing: a peer that is missing is skipped by name. Each engine
+runs in a process of its own, and the report is saved after every row, so a failure loses only that
+row.
 """
 
 from __future__ import annotations
@@ -78,7 +79,12 @@ class Report:
         self.folder, self.tiny = folder, tiny
         self.deadline = time.monotonic() + 60 * minutes
         self.environment = os.environ | ENVIRONMENT
-        self.data = describe_machine() | {"tests": None, "skipped": [], "ops": {}, "steps": {}}
+        self.data: dict[str, Any] = describe_machine() | {
+            "tests": None,
+            "skipped": [],
+            "ops": {},
+            "steps": {},
+        }
 
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()

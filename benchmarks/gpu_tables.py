@@ -65,7 +65,7 @@ def markdown(data: dict[str, Any]) -> str:
 
     if speed:
         lines += [
-            f"A device copy moves {speed / 1e9:,.0f} GB/s, read and written. A percentage is of that.",
+            f"A device copy moves {speed / 1e9:,.0f} GB/s, read plus written: that is 100%.",
             "",
         ]
     lines += table("ms per op" if speed else "op", ops, op_cell)

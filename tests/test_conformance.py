@@ -1,7 +1,7 @@
 """Programs written against TensorFlow, run with cutape in its place.
 
-What a case returns is compared with TensorFlow's recorded result. A case that returns None is judged
-by its own asserts, which state the right answer where TensorFlow's is wrong or absent.
+What a case returns is compared with TensorFlow's recorded result. A case that returns None is
+judged by its own asserts, which state the right answer where TensorFlow's is wrong or absent.
 """
 
 import functools

@@ -1,5 +1,6 @@
-"""The simulator runs PTX. This checks that real GPUs' assembler takes our kernels, without spills."""
+"""The simulator runs PTX. Here the assembler for real GPUs takes our kernels, without spills."""
 
+import functools
 import re
 
 import numpy as np
@@ -15,6 +16,7 @@ pytestmark = pytest.mark.cuda
 ARCHITECTURES = ["sm_75", "sm_90", "sm_100"]
 
 
+@functools.cache
 def kernels_of(work):
     """The kernels that `work` launches, whether or not they were loaded before."""
     from cutape._backends.cuda.launch import Launch
@@ -75,6 +77,7 @@ def every_op():
         op.function(*inputs)
     for dtype in (tf.float16, tf.float64, tf.int8, tf.uint64):
         tf.reduce_mean(tf.cast(normal(9, 9), dtype) // 3, 0)
+    tf.transpose(normal(100, 100)).numpy()
     tf.config.experimental.enable_op_determinism()
     gradient(lambda x: tf.nn.conv2d(tf.gather(x, [0, 0]), x, 1, "SAME"), normal(2, 2, 2, 2))
 

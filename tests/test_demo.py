@@ -15,4 +15,4 @@ def test_the_demo_downloads_only_what_it_shows():
     with device_events() as events:
         digits.train(epochs=2)
     assert count(events, "graph") == 2 * 23
-    assert count(events, "download") == 2 + 1  # a loss for each epoch, and the accuracy
+    assert count(events, "download") == 2 + 2 + 1  # two layers' seeds, two losses, the accuracy

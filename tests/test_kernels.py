@@ -16,7 +16,7 @@ SHAPES = st.lists(SIZES, max_size=5).filter(lambda shape: np.prod(shape) < 20_00
 
 @st.composite
 def strided(draw, shape, dtype=np.float32):
-    """A tensor of this shape that is a transposed, offset, stepped or reversed view, and its value."""
+    """A transposed, offset, stepped or reversed view of this shape, and its value."""
     order = draw(st.permutations(range(len(shape)))) if draw(st.booleans()) else range(len(shape))
     plain = draw(st.booleans())
     steps = [1 if plain else draw(st.sampled_from([1, 1, 2, -1])) for _ in shape]

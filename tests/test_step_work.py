@@ -68,11 +68,12 @@ def test_kernels_are_compiled_together_and_a_shorter_batch_reuses_them():
         return loss
 
     tf.function(lambda: w.assign(w + 1))()  # moving a variable into its home needs a copy kernel
-    for rows, most in ((32, 1), (19, 0)):
+    for rows, most in ((32, 1), (20, 0)):
         with device_events() as events:
             step(normal(rows, 24), np.zeros(rows, np.int32))
         assert count(events, "module") <= most
-        assert (count(events, "upload"), count(events, "sync", "download")) == (2, 0)
+        assert count(events, "sync", "download") == 0
+    assert count(warm_events(lambda: step(normal(20, 24), np.zeros(20, np.int32))), "upload") == 2
 
 
 def test_explain_lists_the_kernels_and_what_split_the_graph():
@@ -86,6 +87,6 @@ def test_explain_lists_the_kernels_and_what_split_the_graph():
     with device_events() as events:
         text = step.explain(tf.zeros([100, 100]))
     assert count(events, "gemm", "graph") == 0
-    assert "10 launches that move 0.800 MB, replayed as 2 CUDA graph" in text
+    assert "10 launches that move 0.840 MB, replayed as 2 CUDA graph" in text
     assert "Split by Python at " + __file__ in text
     assert "[reduce_max, subtract, exp, reduce_sum, reciprocal, multiply]" in text

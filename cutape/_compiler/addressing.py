@@ -8,6 +8,7 @@ from cutape._backends.cuda import copies, cublas
 from cutape._backends.cuda.arrays import layout_of
 from cutape._compiler.graph import Graph, Kind, Node
 from cutape._core.primitive import PRIMITIVES, Family
+from cutape._core.shapes import Shape
 from cutape._core.strides import Strides, dense_strides
 
 FUSABLE = (Family.ELEMENTWISE, Family.REDUCTION)
@@ -47,12 +48,13 @@ class Addresses(dict[Node, Address]):
 def insert_copies(graph: Graph) -> Graph:
     """Make a dense copy, once, of each view that a user cannot read where it lies."""
     addresses = Addresses()
-    made: dict[Node, Node] = {}
+    made: dict[tuple[Address, Shape], Node] = {}
 
     def copy(node: Node) -> Node:
-        if node not in made:
-            made[node] = node.derive(PRIMITIVES["materialize"], node.shape)
-        return made[node]
+        key = addresses[node], node.shape
+        if key not in made:
+            made[key] = node.derive(PRIMITIVES["materialize"], node.shape)
+        return made[key]
 
     def copy_matrices(node: Node) -> Node:
         """cuBLAS reads a transpose as well as not, so keep whichever axis is contiguous last."""
@@ -61,7 +63,7 @@ def insert_copies(graph: Graph) -> Graph:
             return copy(node)
         swap, transpose = (*batch, columns, rows), PRIMITIVES["transpose"]
         swapped = node.derive(transpose, tuple(node.shape[axis] for axis in swap), swap)
-        return made.setdefault(node, copy(swapped).derive(transpose, node.shape, swap))
+        return copy(swapped).derive(transpose, node.shape, swap)
 
     def readable(x: Node, user: Node) -> Node:
         base, strides, _ = addresses[x]
@@ -72,7 +74,7 @@ def insert_copies(graph: Graph) -> Graph:
         if user.name == "matmul":
             operand, out = layout_of(x.shape, x.dtype, strides), layout_of(user.shape, user.dtype)
             if not cublas.reads_in_place(operand, out):
-                return made.get(x) or copy_matrices(x)
+                return copy_matrices(x)
         return copy(x) if base.family is Family.IOTA else x
 
     def rule(node: Node) -> Node:

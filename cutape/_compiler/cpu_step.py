@@ -42,7 +42,7 @@ def _host_call(node: Node) -> Callable[..., list[Any]]:
 
 
 class _Writer:
-    """Writes a line for each node, and lends large temporaries a buffer for as long as they live."""
+    """Writes a line for each node, and lends large temporaries a buffer while they live."""
 
     def __init__(self, graph: Graph) -> None:
         self.nodes = graph.nodes()
@@ -165,7 +165,7 @@ class CpuStep:
     def describe(self) -> list[str]:
         nodes = [node for node in self._node_on_line if node and node.family is not Family.VIEW]
         lines = [
-            f"On the CPU: {len(nodes)} NumPy calls, with {self._buffer_bytes / 1e6:.3f} MB of reused buffers."
+            f"{len(nodes)} NumPy calls, with {self._buffer_bytes / 1e6:.3f} MB of reused buffers."
         ]
         for node in nodes:
             moved = sum(x.size * x.dtype.size for x in (node, *node.inputs))

@@ -1,9 +1,10 @@
 """The index space that the members of a fused kernel share.
 
-A kernel walks `size` positions in row-major order. A "full" member has one element at each, whatever
-its own shape. A "kept" member has one for each output of the kernel's reductions. Every operand is
-reached by strides, which may change only at certain distances: its cuts. The members can share a
-kernel if each cut divides the next, for then the cuts are the axes of a shape that suits them all.
+A kernel walks `size` positions in row-major order. A "full" member has one element at each,
+whatever its own shape. A "kept" member has one for each output of the kernel's reductions. Every
+operand is reached by strides, which may change only at certain distances: its cuts. The members can
+share a kernel if each cut divides the next, for then the cuts are the axes of a shape that suits
+them all.
 """
 
 from __future__ import annotations

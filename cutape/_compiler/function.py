@@ -10,7 +10,7 @@ import types
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, overload
+from typing import Any, NamedTuple, TypeAlias
 
 from cutape._autodiff.numerics import is_checking
 from cutape._autodiff.origin import user_lines
@@ -262,10 +262,6 @@ class _Method:
         return getattr(self._function, name)
 
 
-@overload
-def function(func: Callable[..., Any], /, *args: Any, **options: Any) -> Function: ...
-@overload
-def function(**options: Any) -> Callable[[Callable[..., Any]], Function]: ...
 def function(
     func: Callable[..., Any] | None = None,
     input_signature: Sequence[Any] | None = None,

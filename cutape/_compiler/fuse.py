@@ -116,7 +116,7 @@ class Fusion:
         return domain if domain is not None and self._can_share(members, domain) else None
 
     def _can_share(self, members: list[Node], domain: Domain) -> bool:
-        """Each member must read the others at its own position, which is where a thread has them."""
+        """Each member must read the others at its own position: that is all a thread has."""
         inside, loads = set(members), set()
         after_reduction: set[Node] = set()
         for node in sorted(members, key=lambda node: node.serial):
@@ -145,7 +145,7 @@ class Fusion:
     def _between(
         start: Group, end: Group, neighbours: Callable[[Group], set[Group]]
     ) -> list[Group] | None:
-        """The groups ranked between the two that `start` leads to. None if they lead on to `end`."""
+        """The groups ranked between the two that `start` leads to. None if one leads to `end`."""
         low, high = sorted((start.rank, end.rank))
         found = {group for group in neighbours(start) if low < group.rank < high}
         waiting = list(found)
@@ -187,7 +187,7 @@ class Fusion:
     # What to try, and in which order
 
     def merge_pairs(self, pairs: list[tuple[Node, Node]], rows_only: bool = False) -> None:
-        """Repeat, since a merge can make room for another: an epilogue needs its reduction first."""
+        """Repeat, since one merge can allow another: an epilogue needs its reduction first."""
         while pairs:
             refused = []
             for pair in pairs:

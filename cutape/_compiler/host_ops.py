@@ -66,8 +66,8 @@ def _call_python(
                 values = eagerly(*map(as_tensor, arrays))
             if (found := [x._shape for x in values]) != shapes:
                 raise InvalidArgumentError(
-                    f"{op}: a compiled step needs the same shapes from every call, but got {shapes} "
-                    f"and then {found}. Pad the results, or call it outside the function."
+                    f"{op}: a compiled step needs the same shapes from every call, but got "
+                    f"{shapes} and then {found}. Pad the results, or call it outside the function."
                 )
             return [x._host() for x in values]
 
@@ -117,10 +117,11 @@ def _format(value: Any, summarize: int, nested: bool = False) -> str:
     if isinstance(value, np.ndarray):
         limit = sys.maxsize if summarize < 0 else 2 * summarize
         number = "{:.9g}".format if value.dtype.kind in "fV" else str
+        formatter: Any = {"all": lambda x: number(x.item())}
         return np.array2string(
             value.astype(np.float64) if value.dtype.kind == "V" else value,
             sys.maxsize,
-            formatter={"all": lambda x: number(x.item())},
+            formatter=formatter,
             threshold=limit,
             edgeitems=max(summarize, 1),
         )

@@ -18,8 +18,8 @@ def _kind(group: Group) -> Any:
 def schedule(groups: list[Group]) -> list[Group]:
     """Keep to the program's order, with two changes.
 
-    Updates wait until nothing else can run, so that no later kernel needs a variable's old value and
-    it can be overwritten. Maps of one kind run side by side, so that they can share a launch.
+    Updates wait until nothing else can run, so that no later kernel needs a variable's old value
+    and it can be overwritten. Maps of one kind run side by side, so that they can share a launch.
     """
     waiting_for = {group: len(group.producers) for group in groups}
     ready: dict[Any, list[Group]] = {}

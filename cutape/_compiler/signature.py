@@ -106,7 +106,7 @@ def key_of(value: Any, tensors: list[Any]) -> Any:
 
 
 def replace_tensors(value: Any, replacement: Callable[[Any], Tensor]) -> Any:
-    """Visit the tensors and arrays in the order of `key_of`. Containers without any stay themselves."""
+    """Visit tensors and arrays in the order of `key_of`. A container without any stays itself."""
     if isinstance(value, (Tensor, *ARRAYS)):
         return replacement(value)
     if not nest.is_nested(value):

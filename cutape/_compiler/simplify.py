@@ -16,6 +16,7 @@ from cutape._core.shapes import Shape, broadcast_shapes
 from cutape._core.tensor import Tensor
 
 _COPIES = ("identity", "stop_gradient", "materialize")
+_LARGEST_KEPT_EXPANSION = 16 << 20  # bytes
 
 
 def scalar_value(node: Node) -> Any:
@@ -89,12 +90,18 @@ def simplify(graph: Graph) -> Graph:
     return graph.rewrite(_simplify_node)
 
 
+def _is_cheaper_to_redo(node: Node) -> bool:
+    """A backward pass makes a convolution's patches again so as not to keep them all."""
+    is_large = node.size * node.dtype.size > _LARGEST_KEPT_EXPANSION
+    return is_large and node.name == "patches"
+
+
 def merge_duplicates(graph: Graph) -> Graph:
     """Compute each expression once."""
     seen: dict[Any, Node] = {}
 
     def rule(node: Node) -> Node:
-        if node.kind is Kind.OP:
+        if node.kind is Kind.OP and not _is_cheaper_to_redo(node):
             return seen.setdefault((node.what, node.inputs, node.params), node)
         if node.kind is Kind.CONSTANT and is_on_host(node.what) and node.size <= 256:
             return seen.setdefault((node.what._host().tobytes(), node.shape, node.dtype), node)
@@ -106,6 +113,7 @@ def merge_duplicates(graph: Graph) -> Graph:
 def expand_composites(graph: Graph, backend: Backend) -> Graph:
     """Replace composites by their definitions. The CPU keeps those that have a NumPy form."""
     tracer = Tracer(backend)
+    tracer.folds_iota = False  # in a kernel it is free, and a constant is not
 
     def rule(node: Node) -> Node:
         if node.family is not Family.COMPOSITE or (backend.is_host and node.what.numpy):

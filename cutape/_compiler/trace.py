@@ -26,7 +26,7 @@ _MOST_NODES = 100_000
 
 
 class CannotTrace(BaseException):
-    """This call has to run eagerly. It is no `Exception`, so that the user's handlers let it pass."""
+    """This call has to run eagerly. It is no `Exception`, so the user's handlers let it pass."""
 
     def __init__(self, reason: str) -> None:
         self.reason, self.line = reason, user_lines()[0]
@@ -46,6 +46,7 @@ class Tracer(Executor):
         self.has_custom_gradient = False
         self.host_shapes: list[Any] | None = None  # see `host_ops.numpy_function`
         self.line: Line | None = None  # overrides the stack's
+        self.folds_iota = True
         self._first_id = next_id()
         self._count = 0
         self._reads: dict[int, tuple[Cell, Node]] = {}
@@ -76,7 +77,8 @@ class Tracer(Executor):
         self._count += 1
         if self._count > _MOST_NODES:
             raise CannotTrace(f"its loops unroll to more than {_MOST_NODES:,} ops")
-        if all(map(self._is_foldable, inputs)) and math.prod(shape) <= _LARGEST_FOLDED:
+        is_constant = all(map(self._is_foldable, inputs)) if inputs else self.folds_iota
+        if is_constant and math.prod(shape) <= _LARGEST_FOLDED:
             try:
                 folded = CPU.run(primitive, inputs, params)
                 return Tensor(folded._host(), shape, dtype, self.backend)
@@ -96,8 +98,8 @@ class Tracer(Executor):
     def to_numpy(self, data: Any) -> Array:
         if not self._is_open:
             raise TypeError(
-                f"This tensor was made while a function was traced (at {data.line or 'its start'}), "
-                "and has no value outside it. Return it from the function, or assign it to a variable."
+                f"This tensor was made while a function was traced, at {data.line or 'its start'}. "
+                "It has no value outside it: return it, or assign it to a variable."
             )
         if any(node.kind in (Kind.INPUT, Kind.HOST) for node in ancestors([data])):
             raise CannotTrace("Python needs the value of a tensor")
@@ -132,7 +134,7 @@ class Tracer(Executor):
         return start
 
     def _commit_draws(self) -> None:
-        """Random numbers that went into a new variable are spent, whatever becomes of this trace."""
+        """Random numbers that went into a new variable are spent, whatever this trace comes to."""
         for key, (state, node) in list(self._writes.items()):
             if isinstance(state, RandomState):
                 after = self._evaluate(node)

@@ -49,7 +49,8 @@ class DType:
     def _limits(self) -> Any:
         if self.is_bool:
             raise TypeError("bool has no minimum or maximum.")
-        return np.iinfo(self._numpy) if self.is_integer else ml_dtypes.finfo(self._numpy)
+        limits: Any = np.iinfo if self.is_integer else ml_dtypes.finfo
+        return limits(self._numpy)
 
     def __eq__(self, other: object) -> builtins.bool:
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cutape._core.dispatch import using
@@ -10,7 +10,7 @@ from cutape._core.dtypes import DType
 from cutape._core.executor import Array, Backend, Executor, Params
 from cutape._core.primitive import Family, Primitive
 from cutape._core.shapes import Shape
-from cutape._core.tensor import Cell, Tensor
+from cutape._core.tensor import Tensor
 
 
 class Step(NamedTuple):
@@ -81,9 +81,7 @@ class _ProgramWriter(Executor):
         args = [x if x._owner is self else self.load(x._host(), (), x.dtype) for x in inputs]
         return self.add(Step(primitive, tuple(x._data for x in args), dtype), shape)
 
-    def _refuse(self, *args: Any) -> Any:
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
         raise AssertionError("A composite is pure arithmetic on its inputs.")
 
-    to_numpy: Callable[[Any], Array] = _refuse
-    read: Callable[[Cell], Tensor] = _refuse
-    write = initial_value = call_host = _refuse
+    to_numpy = read = write = initial_value = call_host = _refuse

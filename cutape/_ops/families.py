@@ -75,11 +75,10 @@ def unary(
     def op(x: TensorLike, name: str | None = None) -> Tensor:
         if type(x) is not Tensor:
             x = as_tensor(x)
-        host = x._owner
-        if host is not context.host or x.dtype not in plain:
+        if x._owner is not context.host or x.dtype not in plain:
             return apply(primitive, (x,))
         try:
-            out = Tensor(context.quietly(numpy, x._data), x._shape, plain[x.dtype], host)
+            out = Tensor(context.quietly(numpy, x._data), x._shape, plain[x.dtype], x._owner)
         except MemoryError:
             return apply(primitive, (x,))
         for recorder in context.recorders:

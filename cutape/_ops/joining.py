@@ -66,7 +66,7 @@ def concat(values: Sequence[TensorLike], axis: Any, name: str | None = None) -> 
     axis = as_axis("concat", axis, rank)
     if any(x.ndim != rank for x in parts) or len({_resized(x._shape, axis) for x in parts}) > 1:
         raise InvalidArgumentError(
-            f"concat: shapes may differ only along axis {axis}, but are {[x._shape for x in parts]}."
+            f"concat: shapes may differ only on axis {axis}, but are {[x._shape for x in parts]}."
         )
     bounds = tuple(itertools.accumulate((x._shape[axis] for x in parts), initial=0))
     return apply(_concat, parts, (axis, bounds))

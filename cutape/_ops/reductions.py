@@ -39,7 +39,7 @@ def _sum_along(x: Any, axis: int) -> Any:
 
 def numpy_sum(x: Any, axes: Axes, keepdims: bool) -> Any:
     if x.size <= _LONGEST_CHAIN or x.dtype.kind != "f":
-        return np.add.reduce(x, axes, x.dtype, None, keepdims)
+        return np.add.reduce(x, axes, x.dtype, keepdims=keepdims)
     shape = reduced_shape(x.shape, axes, keepdims)
     if len(axes) > 1 and x.flags.c_contiguous and axes[-1] - axes[0] == len(axes) - 1:
         x, axes = x.reshape((*x.shape[: axes[0]], -1, *x.shape[axes[-1] + 1 :])), axes[:1]
@@ -56,17 +56,17 @@ def _numpy_mean(x: Any, axes: Axes, keepdims: bool) -> Any:
     count = _count(x.shape, axes)
     if x.dtype.kind == "f":
         return numpy_sum(x, axes, keepdims) / count
-    total = np.add.reduce(x, axes, np.int64, None, keepdims)
+    total = np.add.reduce(x, axes, np.int64, keepdims=keepdims)
     return (np.sign(total) * (np.abs(total) // max(count, 1))).astype(x.dtype)
 
 
 def _numpy_extreme(ufunc: np.ufunc, lowest: bool) -> Callable[..., Any]:
     def reduce(x: Any, axes: Axes, keepdims: bool) -> Any:
         if x.size:
-            return ufunc.reduce(x, axes, None, None, keepdims)
+            return ufunc.reduce(x, axes, keepdims=keepdims)
         dtype = as_dtype(x.dtype)
         limits = (dtype.min, dtype.max) if dtype.is_integer else (-math.inf, math.inf)
-        return ufunc.reduce(x, axes, None, None, keepdims, limits[not lowest])
+        return ufunc.reduce(x, axes, keepdims=keepdims, initial=limits[not lowest])
 
     return reduce
 

@@ -144,7 +144,7 @@ def move_axis(x: Tensor, source: int, target: int) -> Tensor:
 def transpose(
     a: TensorLike, perm: Any = None, conjugate: bool = False, name: str | None = None
 ) -> Tensor:
-    """Reorder the axes, by default into reverse. Dtypes are real, so `conjugate` changes nothing."""
+    """Reorder the axes, by default into reverse. Dtypes are real: `conjugate` changes nothing."""
     x = as_tensor(a)
     rank = x.ndim
     given = tuple(range(rank))[::-1] if perm is None else integers("transpose", "axes", perm)

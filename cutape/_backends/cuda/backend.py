@@ -26,12 +26,12 @@ _BY_VALUE = (Family.ELEMENTWISE, Family.COMPOSITE)
 
 
 def stays_on_host(shape: Shape, dtype: DType) -> bool:
-    """Scalars and what could be a shape: Python is about to read them, or a launch to carry them."""
+    """Scalars and what could be a shape: Python will read them, or a launch will carry them."""
     return not shape or (dtype.is_integer and len(shape) == 1 and shape[0] <= 8)
 
 
 class CudaBackend(Backend):
-    """A tensor's data is a `DeviceArray`, or a NumPy array if it is a constant that stays on the host."""
+    """A tensor's data is a `DeviceArray`, or for a constant that stays on the host a NumPy array."""
 
     def __init__(self, index: int, number: int, one_of_several: bool) -> None:
         super().__init__("GPU", index)
@@ -109,8 +109,8 @@ class CudaBackend(Backend):
     def to_numpy(self, data: Any) -> Array:
         if type(data) is not DeviceArray:
             return np.asarray(data)
-        self.device.activate()
-        return transfer.download(copies.dense(self.device, data))
+        with self.device.borrowed():  # another GPU's op may be asking
+            return transfer.download(copies.dense(self.device, data))
 
     def from_numpy(self, array: Array, dtype: DType, copy: bool = True) -> Tensor:
         if stays_on_host(array.shape, dtype):

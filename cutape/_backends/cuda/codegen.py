@@ -1,8 +1,8 @@
 """Writes a program's arithmetic into the loops of kernels/map.cuh or kernels/reduce.cuh.
 
 Step i becomes the variable ``vi``. A value that varies along the reduced axes (in a map, any value)
-has one copy for each of a thread's K chunks of V lanes. One that does not is "kept": it has W lanes,
-and is computed once, outside the loops.
+has one copy for each of a thread's K chunks of V lanes. One that does not is "kept": it has W
+lanes, and is computed once, outside the loops.
 """
 
 from __future__ import annotations
@@ -155,7 +155,7 @@ class Writer:
             if port is None:
                 self.lines.append(f"{register_type(dtype)} v{i}{copies}[{lanes}];")
             elif port.source is Source.MEMORY:
-                # Loaded values stay packed until they are used: 16-bit ones take half the registers.
+                # Loads stay packed until they are used: 16-bit ones take half the registers.
                 pack = f"Pack<{stored_type(dtype)}, {lanes if port.steps else 1}>"
                 self.lines.append(f"{pack} v{i}{copies}{' = {}' if self.kept[i] else ''};")
             elif port.source is Source.INDEX:

@@ -28,7 +28,7 @@ def _as_word(dtype: DType) -> DType:
 
 
 def is_transposed(shape: Shape, strides: Strides, written: Strides | None = None) -> bool:
-    """Whether reading in the output's order would waste enough of each sector to be worth tiling."""
+    """Whether reading in the output's order wastes enough of each sector to be worth tiling."""
     sizes, (source, target) = collapse(shape, [strides, written or dense_strides(shape)])
     if 1 not in source[:-1] or source[-1] in (0, 1, -1) or target[-1] != 1:
         return False

@@ -71,7 +71,7 @@ class _Matrices(NamedTuple):
 
 
 class Gemm(Work):
-    """``c = a @ b``, or with `accumulate` ``c += a @ b``. Arguments: the addresses of a, b and c."""
+    """``c = a @ b``. Its arguments are the addresses of a, b and c."""
 
     label = "matmul"
 
@@ -82,7 +82,6 @@ class Gemm(Work):
         depth: int,
         a: _Matrices,
         b: _Matrices,
-        accumulate: bool,
         tf32: bool,
     ) -> None:
         rows, columns = out.shape[-2:]
@@ -107,7 +106,7 @@ class Gemm(Work):
             byref(scalar(1)),
         )
         self._b = describe(b.leading, b.batch_stride)
-        self._a = (*describe(a.leading, a.batch_stride), byref(scalar(accumulate)))
+        self._a = (*describe(a.leading, a.batch_stride), byref(scalar(0)))
         self._c = (
             *describe(columns, rows * columns),
             *map(c_int, [batches] * (batches > 1) + [compute, _DEFAULT_ALGORITHM]),
@@ -144,14 +143,14 @@ def reads_in_place(layout: Layout, out: Layout) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _plan(
-    device: Device, out: Layout, a: Layout, b: Layout, flags: tuple[bool, bool, bool, bool]
+    device: Device, out: Layout, a: Layout, b: Layout, flags: tuple[bool, bool, bool]
 ) -> Gemm | None:
-    transpose_a, transpose_b, accumulate, tf32 = flags
+    transpose_a, transpose_b, tf32 = flags
     left, right = _in_place(a, out, transpose_a), _in_place(b, out, transpose_b)
     if left is None or right is None:
         return None
     tf32 = tf32 and out.dtype.name == "float32" and device.capability >= 80
-    return Gemm(device, out, a.shape[-2 if transpose_a else -1], left, right, accumulate, tf32)
+    return Gemm(device, out, a.shape[-2 if transpose_a else -1], left, right, tf32)
 
 
 def _readable(queue: Queue, x: DeviceArray, out: Layout) -> DeviceArray:
@@ -174,13 +173,11 @@ def matmul(
     b: DeviceArray,
     transpose_a: bool,
     transpose_b: bool,
-    accumulate: bool = False,
 ) -> None:
     if not a.layout.size:
-        if not accumulate:
-            copies.fill(queue, out, 0)
+        copies.fill(queue, out, 0)
         return
-    flags = transpose_a, transpose_b, accumulate, settings.tensor_float_32
+    flags = transpose_a, transpose_b, settings.tensor_float_32
     gemm = _plan(queue.device, out.layout, a.layout, b.layout, flags)
     if gemm is None:
         a, b = _readable(queue, a, out.layout), _readable(queue, b, out.layout)

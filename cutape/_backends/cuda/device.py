@@ -5,6 +5,7 @@ All work goes on the legacy default stream, which is also CuPy's and PyTorch's d
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -39,6 +40,10 @@ class Device(Queue):
     def activate(self) -> None:
         if self.one_of_several:
             runtime.setDevice(self.number)
+
+    def borrowed(self) -> Any:
+        """A block with this GPU current, after which the one before is current again."""
+        return cupy.cuda.Device(self.number) if self.one_of_several else contextlib.nullcontext()
 
     def reserve(self, nbytes: int) -> Any:
         """Memory from CuPy's allocator, outside the ledger."""

@@ -123,17 +123,14 @@ def _generated(
                 accesses.append(Access(Source.VALUE, step.dtype, still))
                 constants.append(Immediate(item, as_dtype(item.dtype)).argument)
     accesses.append(Access(Source.MEMORY, out.dtype, dense_strides(written)))
-    start, stream, empty = (
-        plan(device, program, shape, axes, accesses).start,
-        device.stream,
-        device.empty,
-    )
+    launch = plan(device, program, shape, axes, accesses)
+    stream, empty = device.stream, device.empty
 
     def run(operands: list[Any]) -> DeviceArray:
         for i in transposed:
             operands[i] = copies.clone(device, operands[i])
         result = empty(out)
-        start((*[x.argument for x in operands], *constants, result.buffer.ptr), stream)
+        launch.start((*[x.argument for x in operands], *constants, result.buffer.ptr), stream)
         return result
 
     return run

@@ -1,7 +1,7 @@
 """A fixed address for each variable that compiled steps use.
 
-Tensors are immutable, but a step updates variables in place. So before it runs, a snapshot that still
-lies in the home is moved out, and a value that was assigned eagerly is moved in.
+Tensors are immutable, but a step updates variables in place. So before it runs, a snapshot that
+still lies in the home is moved out, and a value that was assigned eagerly is moved in.
 """
 
 from __future__ import annotations

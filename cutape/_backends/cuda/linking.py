@@ -1,4 +1,4 @@
-"""Passes over a recording: in-place updates, shared launches, and one buffer for the temporaries."""
+"""Passes over a recording: in-place updates, shared launches, and one buffer for temporaries."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _written(entry: Entry) -> set[int | None]:
 
 
 def share_launches(entries: Iterable[Entry]) -> list[Entry]:
-    """Bundle maps that have one kernel, follow each other, and do not touch each other's outputs."""
+    """Bundle maps that have one kernel, follow each other, and leave each other's outputs alone."""
     runs: list[list[Entry]] = []
     open_runs: dict[Any, list[Entry]] = {}  # by kernel; all their maps are independent
     touched: set[int | None] = set()
@@ -97,7 +97,7 @@ def _bundle(run: list[Entry]) -> Entry:
 def plan_memory(
     lifetimes: dict[int, tuple[int, int]], sizes: Sequence[int]
 ) -> tuple[dict[int, int], int]:
-    """Give each buffer an offset that no other has during its first to last step. Return the total too."""
+    """Give each buffer a place of its own from its first step to its last. Return the total too."""
     offsets: dict[int, int] = {}
     live: list[tuple[int, int, int]] = []  # start, end, last step; by start
     total = 0

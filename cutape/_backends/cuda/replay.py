@@ -145,7 +145,8 @@ class CudaStep:
     def _captured(self, body: list[Entry]) -> list[Entry]:
         plan: list[Entry] = []
         for on_host, run in itertools.groupby(body, lambda entry: isinstance(entry.work, HostWork)):
-            plan += run if on_host else [Entry(_GraphLaunch(self._device, list(run)), (), [])]
+            entries = list(run)
+            plan += entries if on_host else [Entry(_GraphLaunch(self._device, entries), (), [])]
         return plan
 
     def _settle_variables(self) -> None:
@@ -207,10 +208,10 @@ class CudaStep:
         )
         moved = [self._bytes_moved[id(entry)] for entry in body]
         results = sum(layout.nbytes for layout in self._output_layouts)
+        arena = self._arena.layout.nbytes / 1e6
         lines = [
             f"{len(body) - len(splits)} launches that move {sum(moved) / 1e6:.3f} MB, {how}.",
-            f"Peak memory, beside arguments and variables: {self._arena.layout.nbytes / 1e6:.3f} MB "
-            f"of temporaries and {results / 1e6:.3f} MB of results.",
+            f"Peak memory: {arena:.3f} MB of temporaries and {results / 1e6:.3f} MB of results.",
             *(
                 f"Split by {e.work.label} at {e.origins[0][1]}, which needs the host."
                 for e in splits
@@ -225,7 +226,7 @@ class CudaStep:
 
 
 def _patches(entry: Entry, slots: dict[int, int]) -> list[tuple[int, int, int]]:
-    """For each address that is known only in a call: its position, its buffer's slot, its offset."""
+    """For each address known only in a call: its position, its buffer's slot, its offset."""
     return [
         (position, slots[number], offset_in_buffer(x))
         for position, x in enumerate(entry.arguments)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cutape._core.dtypes import DType
 
-# Without contraction into multiply-adds, a fused kernel gives the bits that its ops give one by one.
+# With no fused multiply-adds, a fused kernel gives the bits that its ops give one by one.
 COMPILER_OPTIONS = ("--std=c++17", "--fmad=false")
 _COMMON_HEADERS = ("memory.cuh", "axes.cuh", "math.cuh", "reducers.cuh")
 _C_NAMES = {"float32": "float", "float64": "double", "float16": "f16", "bfloat16": "bf16"}

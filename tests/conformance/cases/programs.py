@@ -1,4 +1,4 @@
-"""Whole small programs with custom training loops. Each returns its loss curve and a few results."""
+"""Whole small programs with custom training loops. Each returns its loss curve and some results."""
 
 import os
 import tempfile
