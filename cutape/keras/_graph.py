@@ -10,7 +10,7 @@ import numpy as np
 import cutape as tf
 from cutape._core import nest
 from cutape.keras._layer import Layer
-from cutape.keras._symbolic import Call, KerasTensor, placeholders_in
+from cutape.keras._symbolic import Call, Input, KerasTensor, placeholders_in
 from cutape.keras._tags import masks, with_mask
 
 
@@ -32,6 +32,33 @@ def fitted(model: str, placeholder: KerasTensor, value: Any) -> Any:
     return with_mask(tf.cast(x, placeholder.dtype), masks.of(value))
 
 
+class InputLayer(Layer):
+    """`keras.Input` as a layer, which may start a `Sequential`. `input_shape` is `shape`."""
+
+    def __init__(
+        self,
+        shape: Any = None,
+        batch_size: int | None = None,
+        dtype: Any = None,
+        *,
+        input_shape: Any = None,
+        input_tensor: KerasTensor | None = None,
+        name: str | None = None,
+    ) -> None:
+        if input_tensor is None:
+            shape = input_shape if shape is None else shape
+            input_tensor = Input(shape, batch_size, dtype, name=name)
+        super().__init__(name=input_tensor.name)
+        self._placeholder, self.built = input_tensor, True
+        vars(self)["_output_shapes"] = tf.TensorShape(input_tensor.shape)
+
+    def _ends(self) -> tuple[Any, Any]:
+        return self._placeholder, self._placeholder
+
+    def call(self, inputs: Any) -> Any:
+        return inputs
+
+
 class Graph:
     """The calls that lead from a functional model's inputs to its outputs."""
 
@@ -42,8 +69,12 @@ class Graph:
                     f"Model: inputs and outputs must come from keras.Input, but one is {x!r}."
                 )
         self.inputs, self.outputs = inputs, outputs
-        self.calls = self._in_order()
-        layers = [call.operation for call in self.calls if isinstance(call.operation, Layer)]
+        self._entries = {
+            x._key(): Call(InputLayer(input_tensor=x), (), {}) for x in nest.flatten(inputs)
+        }
+        calls = self._in_order()
+        self.calls = [call for call in calls if call not in self._entries.values()]
+        layers = [call.operation for call in calls if isinstance(call.operation, Layer)]
         self.layers = list({id(layer): layer for layer in layers}.values())
         names = [layer.name for layer in self.layers]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
@@ -51,12 +82,14 @@ class Graph:
 
     def _feeding(self, structure: Any) -> list[Call]:
         """The calls that made these placeholders."""
-        given, calls = {x._key() for x in nest.flatten(self.inputs)}, []
+        calls = []
         for x in placeholders_in(structure):
-            if x._key() not in given:
-                if x._source is None:
-                    raise ValueError(f"Model: the outputs need {x!r}, which is not in `inputs`.")
+            if x._key() in self._entries:
+                calls.append(self._entries[x._key()])
+            elif x._source is not None:
                 calls.append(x._source[0])
+            else:
+                raise ValueError(f"Model: the outputs need {x!r}, which is not in `inputs`.")
         return calls
 
     def _in_order(self) -> list[Call]:

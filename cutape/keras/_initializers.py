@@ -12,8 +12,10 @@ from cutape._core.dtypes import DTypeLike
 from cutape._core.executor import Array
 from cutape._core.shapes import Shape, as_shape
 from cutape._core.tensor import Tensor, TensorLike
+from cutape._ops.random_state import stream
 from cutape.keras._names import by_class_name, look_up
 
+_COUNTING_SEED = 2**62 - 1  # names a stream that no user's op is likely to share
 _TRUNCATED_STDDEV = 0.8796256610342398  # of a unit normal that is cut at -2 and 2
 
 
@@ -48,8 +50,19 @@ class Ones(Constant):
         super().__init__(1)
 
 
+def _fresh_entropy(op: str) -> list[int]:
+    """The global stream's key, and a count of our own.
+
+    The global stream does not move, so dropout draws the same whenever the weights are made: before
+    a step, in the middle of its trace, or after a checkpoint was restored.
+    """
+    with tf.init_scope():
+        words = [*stream(op).numpy()[:2], stream(op, _COUNTING_SEED).draw().numpy()[2]]
+    return [int(word) % 2**64 for word in words]
+
+
 class _Random(Initializer):
-    """With a seed, every call gives the same values. Without, each draws on the global stream."""
+    """With a seed, every call gives the same values. Without, `random.set_seed` decides."""
 
     seed: int | None
 
@@ -60,11 +73,7 @@ class _Random(Initializer):
         name, kind = type(self).__name__, tf.as_dtype(dtype or tf.float32)
         if not kind.is_floating:
             raise ValueError(f"{name}: dtype must be a float, not {kind.name}.")
-        if self.seed is None:
-            with tf.init_scope():
-                entropy = tf.random.uniform([4]).numpy().view(np.uint32)
-        else:
-            entropy = self.seed % 2**64
+        entropy = _fresh_entropy(name) if self.seed is None else [self.seed % 2**64]
         return tf.constant(self._draw(np.random.default_rng(entropy), as_shape(name, shape)), kind)
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-from cutape.keras._graph import Graph, fitted
+from cutape.keras._graph import Graph, InputLayer, fitted
 from cutape.keras._layer import Layer
 from cutape.keras._summary import summary_lines
 from cutape.keras._symbolic import Input, KerasTensor, placeholders_in
@@ -30,8 +30,10 @@ class Model(Layer):
 
     def _wire(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
         Layer.__init__(self, name=name, **kwargs)
+        if isinstance(outputs, list) and len(outputs) == 1:
+            (outputs,) = outputs
         self._wiring = Graph(inputs, outputs)
-        self._layers = self._wiring.layers
+        self._layers = [x for x in self._wiring.layers if not isinstance(x, InputLayer)]
         self._own_ends = inputs, outputs
         self._converts_inputs, self.built = False, True
         if not self._trainable:
@@ -74,9 +76,21 @@ class Model(Layer):
         return placeholders_in(self.output)
 
     @property
+    def input_shape(self) -> Any:
+        """The shape of each input, with None for any size."""
+        return nest.map_structure(lambda x: x.shape, self.input)
+
+    @property
+    def output_shape(self) -> Any:
+        """The shape of each output."""
+        return nest.map_structure(lambda x: x.shape, self.output)
+
+    @property
     def layers(self) -> list[Layer]:
-        """The layers directly inside this model."""
-        return list({id(x): x for _, x in self._named_members() if isinstance(x, Layer)}.values())
+        """The layers directly inside this model. Those of a functional one include its inputs."""
+        wired = self._wiring.layers if "_wiring" in vars(self) else []
+        members = [*wired, *(x for _, x in self._named_members())]
+        return list({id(x): x for x in members if isinstance(x, Layer)}.values())
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         """Return the layer with this name, or at this position in `layers`."""
@@ -146,10 +160,11 @@ class Sequential(Model):
     def add(self, layer: Layer | KerasTensor) -> None:
         """Append a layer."""
         is_empty = not self._layers and not self._own_ends
-        if isinstance(layer, KerasTensor) and is_empty:
-            self._own_ends = layer, layer
+        start = layer.output if isinstance(layer, InputLayer) else layer
+        if isinstance(start, KerasTensor) and is_empty:
+            self._own_ends = start, start
             return
-        if not isinstance(layer, Layer):
+        if not isinstance(layer, Layer) or isinstance(layer, InputLayer):
             raise ValueError(
                 f"Sequential: expected a layer, or first an Input, but got {layer!r}. "
                 "Wrap a function in layers.Lambda."

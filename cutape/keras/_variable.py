@@ -62,34 +62,25 @@ class Variable(variable.Variable):
 autocast: ContextVar[DType | None] = ContextVar("autocast", default=None)
 
 
-def _without_autocast(action: Callable[..., Any], *args: Any) -> Any:
-    token = autocast.set(None)
-    try:
-        return action(*args)
-    finally:
-        autocast.reset(token)
-
-
 def as_stored(weight: variable.Variable) -> Tensor:
     """A weight's value in its own dtype, even inside a layer's `call`."""
-    return _without_autocast(weight._read)
+    return variable.Variable._read(weight)
 
 
 class MasterWeight(Variable):
-    """A float32 weight that, inside a layer's `call`, reads as that layer's compute dtype."""
+    """A float32 weight that, inside a layer's `call`, is read in that layer's compute dtype.
 
-    @property
-    def dtype(self) -> DType:
-        return autocast.get() or self._stored_dtype
-
-    @dtype.setter
-    def dtype(self, value: DType) -> None:
-        self._stored_dtype = value
+    Its `dtype` stays float32 there too, because that is what a compiled step finds in its memory.
+    """
 
     def _read(self) -> Tensor:
-        return tf.cast(_without_autocast(super()._read), self.dtype)
+        return tf.cast(as_stored(self), autocast.get() or self.dtype)
 
     def _update(self, op: str, value: Any, combine: Any = None) -> Any:
-        if tf.is_tensor(value) and value.dtype is autocast.get():
-            value = tf.cast(value, self._stored_dtype)
-        return _without_autocast(super()._update, op, value, combine)
+        if isinstance(value, Tensor) and value.dtype is autocast.get():
+            value = tf.cast(value, self.dtype)
+        token = autocast.set(None)
+        try:
+            return super()._update(op, value, combine)
+        finally:
+            autocast.reset(token)

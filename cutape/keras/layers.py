@@ -1,5 +1,6 @@
 """Layers."""
 
+from cutape.keras._graph import InputLayer
 from cutape.keras._layer import Layer
 from cutape.keras._layers.attention import MultiHeadAttention
 from cutape.keras._layers.convolution import Conv1D, Conv2D, Conv2DTranspose, DepthwiseConv2D
@@ -54,6 +55,7 @@ __all__ = [
     "GlobalAveragePooling2D",
     "GroupNormalization",
     "Input",
+    "InputLayer",
     "Lambda",
     "Layer",
     "LayerNormalization",

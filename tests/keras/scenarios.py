@@ -245,17 +245,20 @@ def functional_branches(tf):
     joined = nn.Concatenate(name="join")([shared(a), side, shared(deep) * 2.0 + a[:, :2]])
     outputs = {"y": nn.Dense(1, name="y")(joined), "steps": nn.Conv1D(1, 2, name="conv")(b)}
     model = tf.keras.Model([a, b], outputs)
-    shapes = [str(tuple(x.shape)) for x in model.outputs]
+    shapes = [str(tuple(x.shape)) for x in model.outputs], [x.name for x in model.layers]
     paths = [w.path for w in model.weights if "gru" not in w.path]
     result = through(tf, model, [ROWS[:2], STEPS])
-    inner = tf.keras.Model(model.inputs[0], model.get_layer("side").output)
-    return shapes, paths, result, model({"b": STEPS, "a": ROWS[:2]}), inner(ROWS)
+    inner = tf.keras.Model(model.get_layer("a").output, [model.get_layer("side").output])
+    ends = str((inner.input_shape, inner.output_shape, tf.is_tensor(inner(ROWS))))
+    return shapes, ends, paths, result, model({"b": STEPS, "a": ROWS[:2]}), inner(ROWS)
 
 
 @scenario
 def functional_nested_and_frozen(tf):
     nn = tf.keras.layers
-    base = tf.keras.Sequential([nn.Dense(3), nn.BatchNormalization(), nn.Dropout(0.5)])
+    base = tf.keras.Sequential(
+        [nn.InputLayer((4,)), nn.Dense(3), nn.BatchNormalization(), nn.Dropout(0.5)]
+    )
     x = tf.keras.Input((4,))
     model = tf.keras.Model(x, nn.Dense(1)(base(x, training=False)))
     result = through(tf, model, ROWS)

@@ -431,8 +431,8 @@ def test_a_compiled_step_that_builds_the_model_matches_eager_float32(policy, sla
     want, want_mean, _ = train("float32", lambda step: step)
     model, mean, _ = train(policy, tf.function(jit_compile=True))
     assert {w.dtype for w in model.weights} == {tf.float32}
-    assert model(X).dtype == policy.removeprefix("mixed_")
     assert_close([mean.result(), *model.weights], [want_mean.result(), *want.weights], slack)
+    assert model(X).dtype == policy.removeprefix("mixed_")
 
 
 @pytest.mark.simulated

@@ -23,11 +23,9 @@ class SGD(Optimizer):
         learning_rate: Any = 0.01,
         momentum: float = 0.0,
         nesterov: bool = False,
-        *,
-        name: str = "SGD",
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate, name=name, **kwargs)
+        super().__init__(learning_rate, **kwargs)
         self.momentum, self.nesterov = self._check_fraction("momentum", momentum), nesterov
 
     def _slot_initializers(self) -> dict[str, Any]:
@@ -63,7 +61,7 @@ class Adam(Optimizer):
         amsgrad: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate, **{"name": "adam", **kwargs})
+        super().__init__(learning_rate, **kwargs)
         self.beta_1 = self._check_fraction("beta_1", beta_1)
         self.beta_2 = self._check_fraction("beta_2", beta_2)
         self.epsilon, self.amsgrad = epsilon, amsgrad
@@ -103,7 +101,7 @@ class AdamW(Adam):
     ) -> None:
         if weight_decay is None:
             raise ValueError("AdamW: weight_decay must be a number. For no decay, use Adam.")
-        kwargs = {"name": "adamw", "weight_decay": weight_decay, **kwargs}
+        kwargs["weight_decay"] = weight_decay
         super().__init__(learning_rate, beta_1, beta_2, epsilon, amsgrad, **kwargs)
 
 
@@ -119,7 +117,7 @@ class RMSprop(Optimizer):
         centered: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate, **{"name": "rmsprop", **kwargs})
+        super().__init__(learning_rate, **kwargs)
         self.rho = self._check_fraction("rho", rho)
         self.momentum = self._check_fraction("momentum", momentum)
         self.epsilon, self.centered = epsilon, centered
@@ -152,7 +150,7 @@ class Adagrad(Optimizer):
         epsilon: float = 1e-7,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate, **{"name": "adagrad", **kwargs})
+        super().__init__(learning_rate, **kwargs)
         self.initial_accumulator_value, self.epsilon = initial_accumulator_value, epsilon
 
     def _slot_initializers(self) -> dict[str, Any]:
