@@ -68,12 +68,13 @@ class Graph:
                 raise ValueError(
                     f"Model: inputs and outputs must come from keras.Input, but one is {x!r}."
                 )
-        self.inputs, self.outputs = inputs, outputs
+        self.inputs = inputs
         self._entries = {
             x._key(): Call(InputLayer(input_tensor=x), (), {}) for x in nest.flatten(inputs)
         }
-        calls = self._in_order()
+        calls = self._in_order(outputs)
         self.calls = [call for call in calls if call not in self._entries.values()]
+        self.outputs = outputs  # after the calls, or `deepcopy` would recurse as deep as the model
         layers = [call.operation for call in calls if isinstance(call.operation, Layer)]
         self.layers = list({id(layer): layer for layer in layers}.values())
         names = [layer.name for layer in self.layers]
@@ -92,11 +93,11 @@ class Graph:
                 raise ValueError(f"Model: the outputs need {x!r}, which is not in `inputs`.")
         return calls
 
-    def _in_order(self) -> list[Call]:
+    def _in_order(self, outputs: Any) -> list[Call]:
         """Farthest from the outputs first, which is the order of Keras's layers and weights."""
         distance: dict[Call, int] = {}  # in the order that a depth-first search finds them
         finished: list[Call] = []
-        stack = [(call, False) for call in self._feeding(self.outputs)[::-1]]
+        stack = [(call, False) for call in self._feeding(outputs)[::-1]]
         while stack:
             call, is_finished = stack.pop()
             if is_finished:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
+from cutape._core import nest
 from cutape.keras._graph import Graph, InputLayer, fitted
 from cutape.keras._layer import Layer
 from cutape.keras._summary import summary_lines
@@ -16,8 +17,6 @@ from cutape.keras._tags import with_mask
 
 class Model(Layer):
     """A layer that holds others. Subclass it, or wire it with ``Model(inputs, outputs)``."""
-
-    _own_ends: tuple[Any, Any] | None = None  # its `Input` and what that becomes
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return super().__new__(Functional if cls is Model and _is_wiring(args, kwargs) else cls)
@@ -34,7 +33,6 @@ class Model(Layer):
             (outputs,) = outputs
         self._wiring = Graph(inputs, outputs)
         self._layers = [x for x in self._wiring.layers if not isinstance(x, InputLayer)]
-        self._own_ends = inputs, outputs
         self._converts_inputs, self.built = False, True
         if not self._trainable:
             self.trainable = False
@@ -58,7 +56,8 @@ class Model(Layer):
             super()._build_for(given, first)
 
     def _ends(self) -> tuple[Any, Any]:
-        return self._own_ends or super()._ends()
+        wiring = vars(self).get("_wiring")
+        return (wiring.inputs, wiring.outputs) if wiring else super()._ends()
 
     def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
         if "_wiring" not in vars(self):
@@ -153,16 +152,17 @@ class Sequential(Model):
     ) -> None:
         super().__init__(name=name)
         self._layers: list[Layer] = []
+        self._stages: list[Any] = []  # its `Input`, if it has one, and each layer's placeholders
         self._trainable = bool(trainable)
         for layer in layers or ():
             self.add(layer)
 
     def add(self, layer: Layer | KerasTensor) -> None:
         """Append a layer."""
-        is_empty = not self._layers and not self._own_ends
+        is_empty = not self._layers and not self._stages
         start = layer.output if isinstance(layer, InputLayer) else layer
         if isinstance(start, KerasTensor) and is_empty:
-            self._own_ends = start, start
+            self._stages.append(start)
             return
         if not isinstance(layer, Layer) or isinstance(layer, InputLayer):
             raise ValueError(
@@ -173,11 +173,11 @@ class Sequential(Model):
             raise ValueError(f"Sequential: {self.name} already has a layer named {layer.name!r}.")
         if is_empty and (shape := vars(layer).get("_declared_shape")) is not None:
             self.add(Input(shape, dtype=layer.dtype))
-        if self._own_ends:
+        if self._stages:
             with self._entered():
-                self._own_ends = self.input, layer(self.output)
+                self._stages.append(layer(self.output))
         self._layers.append(layer)
-        self.built = bool(self._own_ends)
+        self.built = bool(self._stages)
         if not self._trainable:
             layer.trainable = False
 
@@ -188,13 +188,16 @@ class Sequential(Model):
     def _build_sublayers(self, x: KerasTensor) -> None:
         if self._layers:
             start = Input(batch_shape=x.shape, dtype=self._layers[0].dtype)
-            self._own_ends = start, functools.reduce(lambda y, f: f(y), self._layers, start)
+            self._stages = [*itertools.accumulate(self._layers, lambda y, f: f(y), initial=start)]
+
+    def _ends(self) -> tuple[Any, Any]:
+        return (self._stages[0], self._stages[-1]) if self._stages else super()._ends()
 
     def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
         if not self._layers:
             raise ValueError(f"Sequential: {self.name} has no layers. Add one first.")
         x = inputs
-        if self._own_ends:
+        if self._stages:
             x = fitted(self.name, self.input, x)
         x = with_mask(x, mask)
         for layer in self._layers:

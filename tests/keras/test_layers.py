@@ -232,6 +232,12 @@ def test_padding_changes_no_result(body):
     assert_close(tf.function(model)(np.array([[3, 1, 0, 0]])), model(np.array([[3, 1]])))
 
 
+def test_an_empty_batch_leaves_the_moving_statistics_alone():
+    layer = layers.BatchNormalization()
+    layer(X[:0], training=True)
+    assert_close(layer.non_trainable_weights, [np.zeros(4), np.ones(4)])
+
+
 def test_a_layer_that_drops_a_mask_says_so():
     x = layers.Embedding(5, 2, mask_zero=True)(np.array([[1, 0]]))
     with pytest.warns(UserWarning, match="drops the mask"):
@@ -312,6 +318,12 @@ def test_a_copy_has_weights_of_its_own(make):
     assert_close(twin(X), before)
 
 
+def test_depth_is_not_limited_by_recursion():
+    model = keras.Sequential([keras.Input((4,)), *[Probe() for _ in range(300)]])
+    for deep in (model, keras.Model(model.input, model.output)):
+        assert_close(copy.deepcopy(deep)(X, training=False), X)
+
+
 @MODELS
 @pytest.mark.usefixtures("_without_collector")
 def test_a_dropped_model_frees_its_weights_at_once(make):
@@ -358,6 +370,7 @@ def disconnected():
         (lambda: layers.Dense(1)([X, X]), ValueError, "takes one tensor"),
         (lambda: built(layers.Dense(1), 5)(X), ValueError, r"\(None, 5\), but got \(3, 4\)"),
         (lambda: layers.Dense(1).count_params(), ValueError, "not built"),
+        (lambda: layers.Dense(1).kernel, AttributeError, "no weights yet"),
         (lambda: layers.Dense(1).output, AttributeError, "keras.Input"),
         (lambda: layers.Conv2D(1, (1, 2, 3)), ValueError, "kernel_size"),
         (lambda: layers.Conv2D(1, 1, padding="causal"), ValueError, "padding"),

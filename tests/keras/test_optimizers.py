@@ -59,6 +59,16 @@ def test_settings_changed_between_eager_steps_take_effect():
     assert float(w) == -(1 + 0.5 + 1 + 1.5)
 
 
+def test_a_schedule_changed_between_eager_steps_takes_effect():
+    w, optimizer = tf.Variable(0.0), optimizers.SGD(1.0)
+    descend(optimizer, w)
+    optimizer.learning_rate = schedule = optimizers.schedules.ExponentialDecay(5.0, 1, 2.0)
+    descend(optimizer, w)
+    schedule.initial_learning_rate = 25.0
+    descend(optimizer, w)
+    assert_close(w, -111)
+
+
 def test_a_setting_may_be_a_variable():
     w, momentum = tf.Variable(0.0), tf.Variable(0.0)
     optimizer = optimizers.SGD(1.0, momentum)
@@ -120,6 +130,15 @@ def test_a_waiting_checkpoint_is_loaded_before_the_first_step(wrap):
     assert float(w) == -6
 
 
+def test_a_checkpoint_finds_the_state_but_not_the_model():
+    optimizer = optimizers.Adam()
+    optimizer.extra = [tf.Variable(0)]
+    optimizer.exclude_from_weight_decay([w := tf.Variable(1.0)])
+    descend(optimizer, w)
+    keys = ["iterations", "learning_rate", "momentum/0", "velocity/0", "extra/0"]
+    assert list(optimizer._checkpoint_children()) == keys
+
+
 @RUNS
 @pytest.mark.parametrize("bad", [np.inf, np.nan])
 def test_an_overflow_changes_only_the_scale(wrap, bad):
@@ -169,7 +188,12 @@ def launches(optimizer, variable_count):
 
 @pytest.mark.simulated
 @pytest.mark.parametrize(
-    "make", [optimizers.AdamW, optimizers.RMSprop, lambda: optimizers.SGD(momentum=0.9)]
+    "make",
+    [
+        lambda: optimizers.AdamW(optimizers.schedules.CosineDecay(0.1, 9)),
+        optimizers.RMSprop,
+        lambda: optimizers.SGD(momentum=0.9),
+    ],
 )
 def test_an_eager_step_is_fused_across_variables(make):
     assert launches(make(), 12) <= launches(make(), 3) <= 4

@@ -8,12 +8,14 @@ import cutape as tf
 from cutape._core.tensor import Tensor
 from cutape.keras._layer import Layer
 from cutape.keras._layers.checks import positive
-from cutape.keras._layers.projection import WeightSpec
+from cutape.keras._layers.projection import Unbuilt, WeightSpec
 from cutape.keras._variable import as_stored
 
 
 class Embedding(Layer):
     """Looks up a vector for each index. With `mask_zero`, later layers skip the steps with a 0."""
+
+    embeddings: Any = Unbuilt("The table, with a row for each index.")
 
     def __init__(
         self,

@@ -179,7 +179,8 @@ class BatchNormalization(_Normalization):
         x, axes = self._widened(inputs)
         moving = self.moving_mean, self.moving_variance
         moments = [self._along(v, x, axes) for v in moving]
-        if self.trainable and (tf.is_tensor(training) or training):
+        # An empty batch has no statistics, and would leave NaN in the moving ones for good.
+        if self.trainable and 0 not in x._shape and (tf.is_tensor(training) or training):
             for i, new in enumerate(self._batch_moments(x, axes, mask)):
                 moved = moments[i] * self.momentum + new * (1 - self.momentum)
                 if tf.is_tensor(training):

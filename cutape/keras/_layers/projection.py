@@ -24,8 +24,23 @@ class WeightSpec:
         return layer.add_weight(shape, name=name, autocast=autocast, **vars(self))
 
 
+class Unbuilt:
+    """Stands in a class for a weight, until `build` sets the attribute."""
+
+    def __init__(self, doc: str) -> None:
+        self.__doc__ = doc
+
+    def __get__(self, layer: Layer | None, owner: type) -> Any:
+        if layer is None:
+            return self
+        raise AttributeError(f"{layer.name} has no weights yet. Call it first, or call its build.")
+
+
 class Projection(Layer):
     """What dense and convolution layers share."""
+
+    kernel: Any = Unbuilt("The weights that multiply the inputs.")
+    bias: Any = Unbuilt("The weights that are added, or None without `use_bias`.")
 
     def __init__(
         self,

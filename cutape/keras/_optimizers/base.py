@@ -6,22 +6,21 @@ import contextlib
 import functools
 import re
 import warnings
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import cutape as tf
-from cutape._core.dispatch import executor, using
+from cutape._core.dispatch import using
 from cutape._core.dtypes import DTypeLike
 from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops import variable
 from cutape.keras import _state
 from cutape.keras._names import class_name, unique_name
+from cutape.keras._optimizers import fusion
 from cutape.keras._optimizers.schedules import LearningRateSchedule
 from cutape.keras._variable import Variable
 
 Variables = Sequence[variable.Variable]
-_COMPILED_STEPS_KEPT = 16
 
 
 @contextlib.contextmanager
@@ -166,7 +165,9 @@ class Optimizer(_state.Stateful):
         named = {"iterations": self._iterations, "learning_rate": self._learning_rate}
         for name, slots in self._slots.items():
             named |= {f"{name}/{i}": slot for i, slot in enumerate(slots)}
-        return [(key, x) for key, x in named.items() if isinstance(x, variable.Variable)]
+        members = [(key, x) for key, x in named.items() if isinstance(x, variable.Variable)]
+        ours = "_iterations", "_learning_rate", "_slots", "_targets", "_undecayed"
+        return members + [x for x in super()._named_members() if x[0].split("/")[0] not in ours]
 
     def add_variable(
         self,
@@ -264,12 +265,14 @@ class Optimizer(_state.Stateful):
             self._add_missing_slots()
             # Gradients from several replicas are to be summed here: before they are unscaled,
             # checked for overflow or clipped, so that every replica takes the same step.
-            # The rate is found outside the compiled step, because a schedule may be any Python.
-            rate = tf.cast(self.learning_rate, tf.float32)
-            if self._fuses():
-                self._compiled_step(present)(gradients, rate)
-            else:
-                self._take_step(gradients, present, rate)
+            fusion.take_step(self, gradients, present)
+
+    def _innermost(self) -> Optimizer:
+        """The optimizer with the update rule and the learning rate, if this one wraps another."""
+        return self
+
+    def _present_rate(self) -> Tensor:
+        return tf.cast(self.learning_rate, tf.float32)
 
     def _checked(self, grads: list[Any], variables: list[Any]) -> tuple[list[Tensor], list[Any]]:
         """The gradients that are not None, as tensors, and their variables."""
@@ -386,28 +389,3 @@ class Optimizer(_state.Stateful):
         """With `use_ema`, replace these variables by their moving averages."""
         for v in var_list if self.use_ema else ():
             v.assign(self._slot("average", v))
-
-    # Fusion of an eager step
-
-    def _fuses(self) -> bool:
-        """A user's own rule is not compiled behind their back: it may keep state in Python."""
-        backend = executor().backend
-        is_ours = type(self).update_step.__module__.startswith("cutape.")
-        return executor() is backend and not backend.is_host and is_ours
-
-    def _settings(self) -> tuple[Any, ...]:
-        """The attributes that a compiled step freezes."""
-        public = [x for name, x in vars(self).items() if not name.startswith("_")]
-        return tuple(x.ref() if tf.is_tensor(x) else repr(x) for x in public)
-
-    def _compiled_step(self, variables: Variables) -> Callable[..., None]:
-        """One function for each set of variables and settings, so that none is ever retraced."""
-        key = tuple(v._id for v in variables), self._settings()
-        step = self._compiled.pop(key, None)
-        if step is None:
-            optimizer = weakref.proxy(self)  # a cycle would keep a dropped optimizer's memory
-            step = tf.function(lambda grads, rate: optimizer._take_step(grads, variables, rate))
-        self._compiled[key] = step
-        if len(self._compiled) > _COMPILED_STEPS_KEPT:
-            del self._compiled[next(iter(self._compiled))]
-        return step

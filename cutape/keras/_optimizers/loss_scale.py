@@ -88,11 +88,8 @@ class LossScaleOptimizer(Optimizer):
     def finalize_variable_values(self, var_list: Iterable[Any]) -> None:
         self.inner_optimizer.finalize_variable_values(var_list)
 
-    def _fuses(self) -> bool:
-        return self.inner_optimizer._fuses()
-
-    def _settings(self) -> tuple[Any, ...]:
-        return self.dynamic_growth_steps, *self.inner_optimizer._settings()
+    def _innermost(self) -> Optimizer:
+        return self.inner_optimizer
 
     def scale_loss(self, loss: TensorLike) -> Tensor:
         """Return the loss times the present scale, in at least float32, where it fits."""
