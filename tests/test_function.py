@@ -37,6 +37,14 @@ def test_random_programs_agree_with_eager(seed):
     fuzzing.check(seed)
 
 
+@pytest.mark.host
+@pytest.mark.parametrize("seed", range(100, 180))
+def test_random_programs_agree_when_the_cpu_runs_them_in_blocks(seed, monkeypatch):
+    monkeypatch.setattr("cutape._compiler.blocking.BLOCK_ELEMENTS", 5)
+    monkeypatch.setattr("cutape._compiler.cpu_step._SMALLEST_REUSED", 16)
+    fuzzing.check(seed)
+
+
 def test_fusing_changes_no_bit_of_elementwise_work():
     def chain(x, y):
         return tf.exp(x * y + x) / (1 + y * y) - tf.sqrt(tf.abs(x)) * y
@@ -338,3 +346,12 @@ def test_bad_use_is_named():
         tf.function(tf.exp, experimental_implements="x")
     with pytest.raises(TypeError, match=r"argument x is int32 of shape \(2,\)"):
         tf.function(lambda x: x, input_signature=[tf.TensorSpec([None])])(tf.constant([1, 2]))
+
+
+@pytest.mark.cuda
+def test_another_library_s_array_is_an_argument_like_numpy_s():
+    import cupy
+
+    step = tf.function(lambda x: x * 2, jit_compile=True)
+    assert_close([step(cupy.asarray([k, 1.0])) for k in (3.0, 4.0)], [[6, 2], [8, 2]])
+    assert step.experimental_get_tracing_count() == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -89,6 +90,8 @@ class _Call:
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         self._function = function
+        # Layers inherit `training` and their dtype this way, and must again in the backward pass.
+        self._scope = contextvars.copy_context()
         self._structure = nest.map_structure(lambda x: x, (args, kwargs))  # lists may change later
         self._arguments = list(filter(_is_float, nest.flatten(self._structure)))
 
@@ -98,7 +101,7 @@ class _Call:
             lambda x: next(fresh) if _is_float(x) else x, self._structure
         )
         with using(runner):
-            result = self._function(*args, **kwargs)
+            result = self._scope.copy().run(self._function, *args, **kwargs)
             return nest.map_structure(lambda y: y if y is None else identity(y), result)
 
     def _run_unrecorded(self) -> tuple[_Journal, Any]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from cutape._backends.cpu.backend import numpy_call
+from cutape._compiler.blocking import Run, has_rows, in_runs
 from cutape._compiler.graph import Graph, Kind, Node
 from cutape._core.dispatch import context
 from cutape._core.errors import ResourceExhaustedError, blame
@@ -20,10 +20,9 @@ _SMALLEST_REUSED = 8192  # bytes; NumPy gets smaller arrays from a quick cache o
 _FILE = "<cutape step>"
 
 
-def _takes_out(call: Callable[..., Any]) -> bool:
-    if isinstance(call, np.ufunc):
-        return True
-    return inspect.isfunction(call) and "out" in inspect.signature(call).parameters
+def _takes_out(node: Node) -> bool:
+    call = numpy_call(node.what, node.inputs, node.dtype)
+    return isinstance(call, np.ufunc) or (node.name == "matmul" and call is node.what.numpy)
 
 
 def _detached(result: Any, *buffers: Any) -> Any:
@@ -41,90 +40,137 @@ def _host_call(node: Node) -> Callable[..., list[Any]]:
     return call
 
 
+def _name(node: Node) -> str:
+    return f"v{node.serial}"
+
+
+def _members(item: Node | Run) -> list[Node]:
+    return item.members if isinstance(item, Run) else [item]
+
+
 class _Writer:
     """Writes a line for each node, and lends large temporaries a buffer while they live."""
 
     def __init__(self, graph: Graph) -> None:
-        self.nodes = graph.nodes()
-        self.scope: dict[str, Any] = {"detached": _detached}
+        self.scope: dict[str, Any] = {"detached": _detached, "empty": np.empty}
         self.lines: list[tuple[str, Node | None]] = []
         self.buffer_bytes = 0
         self._free: dict[int, list[Any]] = {}  # by size
         self._lent: dict[Node, Any] = {}
-        self._base: dict[Node, Node] = {}
-        self._last_use: dict[Node, Node] = {}
-        self._last_use_of_base: dict[Node, Node] = {}
-        for node in self.nodes:
-            self._base[node] = self._base[node.inputs[0]] if node.family is Family.VIEW else node
-            for x in node.inputs:
-                self._last_use[x] = self._last_use_of_base[self._base[x]] = node
+        self._base: dict[Node, Node] = {}  # the node whose memory a view shows
+        self._last_use: dict[Node, Node | Run] = {}
+        self._last_use_of_base: dict[Node, Node | Run] = {}
+        items = list(in_runs(graph.nodes()))
+        for item in items:
+            for node in _members(item):
+                is_view = node is item and node.family is Family.VIEW
+                self._base[node] = self._base[node.inputs[0]] if is_view else node
+                for x in node.inputs:
+                    self._last_use[x] = self._last_use_of_base[self._base[x]] = item
         self._outputs = set(graph.outputs())
         self._escaping = {self._base[node] for node in self._outputs}
+        for item in items:
+            if isinstance(item, Run):
+                self._write_run(item)
+            else:
+                self._write(item)
+            self._release(item)
 
-    def bind(self, value: Any) -> str:
+    def _bind(self, value: Any) -> str:
         name = f"c{len(self.scope)}"
         self.scope[name] = value
         return name
 
-    def write(self, node: Node) -> None:
-        name, args = f"v{node.serial}", [f"v{x.serial}" for x in node.inputs]
+    def _call(self, node: Node, args: list[str], out: str | None = None) -> str:
+        call = numpy_call(node.what, node.inputs, node.dtype)
+        everything = [*args, *map(self._bind, node.params), *[f"out={out}"] * bool(out)]
+        return f"{self._bind(call)}({', '.join(everything)})"
+
+    def _write(self, node: Node) -> None:
+        args = list(map(_name, node.inputs))
         if node.kind is Kind.CONSTANT:
-            self.scope[name] = node.what._host()
-        elif node.kind is Kind.RESULT:
-            self.lines.append((f"{name} = {args[0]}[{node.what}]", node))
+            self.scope[_name(node)] = node.what._host()
+            return
+        if node.kind is Kind.INPUT:
+            return
+        if node.kind is Kind.RESULT:
+            value = f"{args[0]}[{node.what}]"
         elif node.kind is Kind.HOST:
-            self.lines.append((f"{name} = {self.bind(_host_call(node))}({', '.join(args)})", node))
-        elif node.kind is Kind.OP:
-            self.lines.append((f"{name} = {self._expression(node, args)}", node))
-        for x in dict.fromkeys(node.inputs):
+            value = f"{self._bind(_host_call(node))}({', '.join(args)})"
+        elif _takes_out(node):
+            value = self._call(node, args, self._borrow(node, in_place=True))
+        else:
+            value = self._call(node, args)
+            lent = [_name(x) for x in node.inputs if self._base[x] in self._lent]
+            if lent and node.family is not Family.VIEW:
+                value = f"detached({value}, {', '.join(lent)})"
+        self.lines.append((f"{_name(node)} = {value}", node))
+
+    def _write_run(self, run: Run) -> None:
+        """Within the loop, ``v7_`` is the present block of ``v7``."""
+        stored = [n for n in run.members if n in self._outputs or self._last_use[n] is not run]
+        for node in stored:
+            fresh = f"empty({node.shape}, {self._bind(node.dtype._numpy)})"
+            self.lines.append((f"{_name(node)} = {self._borrow(node) or fresh}", None))
+        step = run.rows_in_a_block
+        blocks = [slice(start, start + step) for start in range(0, run.rows, step)]
+        self.lines.append((f"for rows in {self._bind(blocks)}:", None))
+        for node in run.members:
+            args = [
+                _name(x) + ("_" if x in run.members else "[rows]" if has_rows(x, node) else "")
+                for x in node.inputs
+            ]
+            target, block = f"{_name(node)}_", f"{_name(node)}[rows]"
+            if node.name == "reshape":
+                value = f"{args[0]}.reshape({(-1, *node.shape[1:])})"
+            else:
+                value = self._call(
+                    node, args, block if node in stored and _takes_out(node) else None
+                )
+            if node in stored and not _takes_out(node):
+                target += f" = {block}"
+            self.lines.append((f"    {target} = {value}", node))
+
+    def _release(self, item: Node | Run) -> None:
+        members = _members(item)
+        for x in dict.fromkeys(x for node in members for x in node.inputs if x not in members):
             base = self._base[x]
-            if self._last_use_of_base[base] is node and base in self._lent:
+            if self._last_use_of_base[base] is item and base in self._lent:
                 buffer = self._lent.pop(base)
                 self._free.setdefault(buffer.nbytes, []).append(buffer)
             is_large = base.size * base.dtype.size >= _SMALLEST_REUSED and x.kind is Kind.OP
-            if self._last_use[x] is node and is_large and x not in self._outputs:
-                self.lines.append((f"del v{x.serial}", None))
+            if self._last_use[x] is item and is_large and x not in self._outputs:
+                self.lines.append((f"del {_name(x)}", None))
 
-    def _expression(self, node: Node, args: list[str]) -> str:
-        call = numpy_call(node.what, node.inputs, node.dtype)
-        everything = [*args, *map(self.bind, node.params)]
-        if not _takes_out(call):
-            expression = f"{self.bind(call)}({', '.join(everything)})"
-            lent = [
-                a for a, x in zip(args, node.inputs, strict=True) if self._base[x] in self._lent
-            ]
-            is_safe = node.family is Family.VIEW or not lent
-            return expression if is_safe else f"detached({expression}, {', '.join(lent)})"
-        if node not in self._escaping and node.size * node.dtype.size >= _SMALLEST_REUSED:
-            buffer = self._lent[node] = self._borrow(node, call)
-            everything.append(
-                f"out={self.bind(buffer.view(node.dtype._numpy).reshape(node.shape))}"
-            )
-        return f"{self.bind(call)}({', '.join(everything)})"
-
-    def _borrow(self, node: Node, call: Callable[..., Any]) -> Any:
+    def _borrow(self, node: Node, in_place: bool = False) -> str | None:
+        """The name of a buffer for the node's value, if it is worth one and stays in the step."""
         nbytes = node.size * node.dtype.size
-        if isinstance(
-            call, np.ufunc
-        ):  # it can overwrite a dying input, which is still in the cache
-            for x in node.inputs:
-                dies = self._last_use_of_base[self._base[x]] is node
-                if dies and x in self._lent and (x.shape, x.dtype) == (node.shape, node.dtype):
-                    return self._lent.pop(x)
-        if self._free.get(nbytes):
-            return self._free[nbytes].pop()
-        self.buffer_bytes += nbytes
-        return np.empty(nbytes, np.uint8)
+        if node in self._escaping or nbytes < _SMALLEST_REUSED:
+            return None
+        # An elementwise op can overwrite a dying input, which is still in the cache.
+        dying = [
+            x
+            for x in (node.inputs if in_place and node.family is Family.ELEMENTWISE else ())
+            if x in self._lent and self._last_use_of_base[x] is node
+            if (x.shape, x.dtype) == (node.shape, node.dtype)
+        ]
+        if dying:
+            buffer = self._lent.pop(dying[0])
+        elif self._free.get(nbytes):
+            buffer = self._free[nbytes].pop()
+        else:
+            buffer = np.empty(nbytes, np.uint8)
+            self.buffer_bytes += nbytes
+        self._lent[node] = buffer
+        return self._bind(buffer.view(node.dtype._numpy).reshape(node.shape))
 
 
 class CpuStep:
     def __init__(self, graph: Graph, backend: Backend) -> None:
         self._graph, self._backend = graph, backend
         writer = _Writer(graph)
-        for node in writer.nodes:
-            writer.write(node)
-        inputs = ", ".join(f"v{n.serial}" for n in graph.arguments + [n for _, n in graph.reads])
-        outputs = ", ".join(f"v{node.serial}" for node in graph.outputs())
+        inputs = ", ".join(map(_name, graph.arguments + [node for _, node in graph.reads]))
+        outputs = ", ".join(map(_name, graph.outputs()))
         body = [f"def step({inputs}):", *(text for text, _ in writer.lines), f"return [{outputs}]"]
         exec(compile("\n    ".join(body), _FILE, "exec"), writer.scope)
         self._step = writer.scope.pop("step")  # popped, or the function and its scope form a cycle

@@ -9,6 +9,7 @@ from typing import Any
 from cutape._compiler.graph import Graph, Kind, Node, ancestors
 from cutape._core.dispatch import apply, executor
 from cutape._core.tensor import Tensor
+from cutape._ops.variable import Variable
 
 
 def evaluate(roots: Sequence[Node], known: dict[Node, Any]) -> list[Any]:
@@ -36,7 +37,8 @@ def evaluate(roots: Sequence[Node], known: dict[Node, Any]) -> list[Any]:
 
 def interpret(graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
     known = dict(zip(graph.arguments, arguments, strict=True))
-    known |= {node: variable._read() for variable, node in graph.reads}
+    # The plain read: if a subclass casts what it reads, the graph holds that cast already.
+    known |= {node: Variable._read(v) for v, node in graph.reads}  # type: ignore[arg-type]
     values = evaluate([*graph.outputs(), *filter(None, [graph.last_host_call])], known)
     for (variable, _), value in zip(graph.writes, values[len(graph.results) :], strict=False):
         executor().write(variable, value)

@@ -11,7 +11,7 @@ from cutape._core import dtypes, nest
 from cutape._core.dtypes import DTypeLike, as_dtype
 from cutape._core.shapes import TensorShape
 from cutape._core.tensor import Cell, Operand, Tensor
-from cutape._ops.convert import convert_to_tensor
+from cutape._ops.convert import as_tensor, convert_to_tensor, is_foreign
 
 ARRAYS = (np.ndarray, np.generic)
 _PLAIN = frozenset({bool, int, str, bytes, type(None)})
@@ -95,6 +95,8 @@ def key_of(value: Any, tensors: list[Any]) -> Any:
         return kind, repr(value)  # NaN equals nothing, and -0.0 equals 0.0
     if isinstance(value, Cell):
         return Cell, value._id
+    if is_foreign(value):
+        return key_of(as_tensor(value), tensors)
     if nest.is_nested(value):
         names = tuple(sorted(value)) if isinstance(value, Mapping) else None
         return kind, names, *[key_of(child, tensors) for child in nest.children(value)]
@@ -107,7 +109,7 @@ def key_of(value: Any, tensors: list[Any]) -> Any:
 
 def replace_tensors(value: Any, replacement: Callable[[Any], Tensor]) -> Any:
     """Visit tensors and arrays in the order of `key_of`. A container without any stays itself."""
-    if isinstance(value, (Tensor, *ARRAYS)):
+    if isinstance(value, (Tensor, *ARRAYS)) or is_foreign(value):
         return replacement(value)
     if not nest.is_nested(value):
         return value

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import importlib
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 DTypeLike: TypeAlias = Any
@@ -16,15 +16,19 @@ class DType:
 
     __slots__ = ("_numpy", "_wide", "is_bool", "is_floating", "is_integer", "name", "size")
 
-    def __init__(self, kind: Any) -> None:
-        self._numpy: np.dtype[Any] = np.dtype(kind)
-        self.name: str = self._numpy.name
-        self.size: int = self._numpy.itemsize
-        self.is_bool = self._numpy.kind == "b"
-        self.is_integer = self._numpy.kind in "iu"
-        self.is_floating = not (self.is_bool or self.is_integer)
+    _numpy: np.dtype[Any]
+
+    def __init__(self, name: str, size: int) -> None:
+        self.name, self.size = name, size
+        self.is_bool, self.is_integer, self.is_floating = (
+            name == "bool",
+            "int" in name,
+            "float" in name,
+        )
+        if name != "bfloat16":
+            self._numpy = np.dtype(name)
         # Arithmetic on 16-bit floats is done in float32, and rounded once.
-        self._wide: DType = float32 if self.is_floating and self.size == 2 else self
+        self._wide: DType = float32 if self.is_floating and size == 2 else self
 
     @property
     def as_numpy_dtype(self) -> Any:
@@ -36,7 +40,7 @@ class DType:
 
     @property
     def is_unsigned(self) -> builtins.bool:
-        return self._numpy.kind == "u"
+        return self.name.startswith("uint")
 
     @property
     def min(self) -> Any:
@@ -49,8 +53,7 @@ class DType:
     def _limits(self) -> Any:
         if self.is_bool:
             raise TypeError("bool has no minimum or maximum.")
-        limits: Any = np.iinfo if self.is_integer else ml_dtypes.finfo
-        return limits(self._numpy)
+        return np.iinfo(self._numpy) if self.is_integer else np.finfo(self._numpy)
 
     def __eq__(self, other: object) -> builtins.bool:
         try:
@@ -70,19 +73,35 @@ class DType:
         return f"<dtype: '{self.name}'>"
 
 
-float32: DType = DType(np.float32)
-float64 = DType(np.float64)
-float16 = DType(np.float16)
-bfloat16 = DType(ml_dtypes.bfloat16)
-int8 = DType(np.int8)
-int16 = DType(np.int16)
-int32 = DType(np.int32)
-int64 = DType(np.int64)
-uint8 = DType(np.uint8)
-uint16 = DType(np.uint16)
-uint32 = DType(np.uint32)
-uint64 = DType(np.uint64)
-bool_ = DType(np.bool_)
+class _Bfloat16(DType):
+    """NumPy gets this type from ml_dtypes, which takes a second to import: so only on first use."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "_numpy":
+            raise AttributeError(f"A dtype has no attribute {name!r}.")
+        self._numpy = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+        _KNOWN[self._numpy] = self
+        return self._numpy
+
+    def _limits(self) -> Any:
+        return importlib.import_module("ml_dtypes").finfo(self._numpy)
+
+
+float32: DType = DType("float32", 4)
+float64 = DType("float64", 8)
+float16 = DType("float16", 2)
+bfloat16: DType = _Bfloat16("bfloat16", 2)
+int8 = DType("int8", 1)
+int16 = DType("int16", 2)
+int32 = DType("int32", 4)
+int64 = DType("int64", 8)
+uint8 = DType("uint8", 1)
+uint16 = DType("uint16", 2)
+uint32 = DType("uint32", 4)
+uint64 = DType("uint64", 8)
+bool_ = DType("bool", 1)
 
 FLOATS = frozenset({float16, bfloat16, float32, float64})
 INTEGERS = frozenset({int8, int16, int32, int64, uint8, uint16, uint32, uint64})
@@ -91,16 +110,17 @@ BOOLS = frozenset({bool_})
 ALL = NUMBERS | BOOLS
 
 _KNOWN: dict[Any, DType] = {float: float32, "float": float32, int: int64}
-_KNOWN |= {key: dtype for dtype in ALL for key in (dtype.name, dtype._numpy)}
+_KNOWN |= {dtype.name: dtype for dtype in ALL}
+_KNOWN |= {dtype._numpy: dtype for dtype in ALL - {bfloat16}}
 
 
 def as_dtype(type_value: DTypeLike) -> DType:
     """Return the dtype that a name, a NumPy type or a Python type stands for."""
-    if type(type_value) is DType:
+    if isinstance(type_value, DType):
         return type_value
     try:
         if type_value is not None:  # NumPy reads None as float64
-            return _KNOWN.get(type_value) or _KNOWN[np.dtype(type_value).newbyteorder("=")]
+            return _KNOWN.get(type_value) or _KNOWN[np.dtype(type_value).name]
     except (KeyError, TypeError, ValueError):
         pass
     raise TypeError(f"{type_value!r} is not a dtype that cutape has. Use one of {names(ALL)}.")
