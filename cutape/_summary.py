@@ -144,7 +144,7 @@ def _one_number(tag: str, what: str, value: TensorLike) -> Tensor:
 def scalar(
     name: str, data: TensorLike, step: TensorLike = None, description: str | None = None
 ) -> Tensor:
-    """Log a number with the default writer, also inside a `function`. Return whether it was written.
+    """Log a number with the default writer, also inside a `function`. Return whether it did.
 
     This waits for the GPU. Inside a `function`, `step` must be a tensor or a variable to change.
     """

@@ -57,7 +57,7 @@ class Checkpoint(Module):
         return counter
 
     def write(self, file_prefix: PathLike) -> str:
-        """Write ``file_prefix.safetensors``, and return the prefix. Nothing is numbered or listed."""
+        """Write ``file_prefix.safetensors``, unnumbered and unlisted, and return the prefix."""
         prefix = os.fspath(file_prefix)
         contents = collect(self)
         contents.random = randomness.snapshot()
@@ -75,7 +75,7 @@ class Checkpoint(Module):
             raise
 
     def save(self, file_prefix: PathLike) -> str:
-        """Write ``file_prefix-N.safetensors`` as its folder's latest, and return ``file_prefix-N``."""
+        """Write ``file_prefix-N.safetensors``, its folder's latest. Return ``file_prefix-N``."""
         path = self._write_counted(os.fspath(file_prefix))
         folder.record(Path(path).parent, [os.path.split(path)[1]])
         return path

@@ -43,7 +43,7 @@ def recorded(folder: Path) -> list[str] | None:
 
 
 def numbered(folder: Path) -> list[str]:
-    """The names that end in a number, in its order: for a folder that was copied without its list."""
+    """The names that end in a number, in its order: for a folder that has lost its list."""
     matches = (re.fullmatch(r"(.*-(\d+))", file.stem) for file in folder.glob(f"*{SUFFIX}"))
     return [name for _, name in sorted((int(match[2]), match[1]) for match in matches if match)]
 

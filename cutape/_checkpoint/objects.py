@@ -17,9 +17,15 @@ def is_saved(value: Any) -> bool:
     return isinstance(value, (Variable, Module)) or hasattr(type(value), "_checkpoint_children")
 
 
+def is_keras(value: Any) -> bool:
+    return hasattr(type(value), "_on_built")
+
+
 def is_unbuilt(value: Any) -> bool:
-    """Whether this is a layer or an optimizer that has yet to make its variables."""
-    return hasattr(type(value), "_on_built") and not getattr(value, "built", True)
+    """Whether this has yet to make its variables. A plain module has, as long as it is empty."""
+    if is_keras(value):
+        return not getattr(value, "built", True)
+    return isinstance(value, Module) and not any(children("", value))
 
 
 def joined(key: str, name: object) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from cutape._core.dispatch import init_scope
 from cutape._data.ordering import set_shuffle_passes, shuffle_passes
+from cutape._data.stage import key_from
 from cutape._ops import random_state
 
 
@@ -31,10 +32,10 @@ def restore(saved: dict[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def undisturbed() -> Iterator[None]:
-    """A block whose draws leave the global streams where they are."""
+def undisturbed(label: str) -> Iterator[None]:
+    """A block that draws on a stream of its own, and leaves the global ones where they are."""
     with init_scope():
-        spare = random_state.RandomState(0, 0)
+        spare = random_state.RandomState(*key_from(random_state._global_seed, label))
     override = random_state.override
     outer, override.stream = override.stream, lambda seed: spare
     try:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cutape._checkpoint import randomness
-from cutape._checkpoint.objects import Filter, is_unbuilt, is_under, walk
+from cutape._checkpoint.objects import Filter, is_keras, is_unbuilt, is_under, walk
 from cutape._checkpoint.storage import Contents
 from cutape._core.dispatch import using
 from cutape._core.executor import Array
@@ -47,7 +47,7 @@ class Restoration:
         self._saved = set(contents.values)
         self._waiting: set[str] = set()  # keys of unbuilt objects
 
-    def apply(self, root: Any, key: str = "", is_strict: bool = True) -> None:
+    def apply(self, root: Any, key: str = "", is_later: bool = False) -> None:
         found = list(walk(root, key, self._enters, self.contents.aliases))
         variables = [
             (key, x) for key, x in found if isinstance(x, Variable) and x._id not in self._restored
@@ -55,11 +55,17 @@ class Restoration:
         matches = [(key, x) for key, x in variables if key in self.left]
         matched = {x._id for _, x in matches}
         lacking = {key for key, x in variables if x._id not in matched} - self._saved
+        newer = {k for k in lacking if any(is_under(k, x) for x in self.contents.unbuilt)}
+        if is_later:  # they are as fresh as they would have been in the run that was saved
+            lacking -= newer
         waiting = {k for k in self._waiting if not is_under(k, key)}
         waiting |= {key for key, x in found if is_unbuilt(x)}
         self._check_fit(matches)
-        if is_strict:
-            self._check_complete(lacking, self._spare(waiting) - {key for key, _ in matches})
+        if not is_later or is_keras(root):  # a plain module gets its variables one at a time
+            missing = (
+                lacking if self._is_exact else {k for k in lacking - newer if not self._may_lack(k)}
+            )
+            self._check_complete(missing, self._spare(waiting) - {key for key, _ in matches})
         for key, variable in matches:
             with using(variable._value._owner, ()):
                 variable.assign(self.left[key])
@@ -89,13 +95,7 @@ class Restoration:
                     f"{now._shape}. No variable was changed."
                 )
 
-    def _check_complete(self, lacking: set[str], spare: set[str]) -> None:
-        unbuilt = self.contents.unbuilt
-        missing = {
-            key
-            for key in lacking
-            if not self._may_lack(key) and not any(is_under(key, parent) for parent in unbuilt)
-        }
+    def _check_complete(self, missing: set[str], spare: set[str]) -> None:
         if missing:
             advice = "" if self._is_exact else " To restore the rest, pass allow_missing=True."
             raise ValueError(
@@ -109,40 +109,44 @@ class Restoration:
             )
 
     def _watch(self, key: str, module: Module) -> None:
-        """Ask to be called when this object may have new variables, in place of any earlier file."""
+        """Ask to be called when this object may have new variables. An earlier file is dropped."""
         own = vars(module)
         if isinstance(own.get("build"), _Builder):
             del own["build"]
         for hook in _HOOKS:
             own.pop(hook, None)
         is_awaited = any(is_under(k, key) for k in self.left)
-        if is_unbuilt(module):
-            own["_on_built"] = Waiter(self, key, module)
+        if is_keras(module) and is_unbuilt(module):
+            own["_on_built"] = _Waiter(self, key, module)
             if is_awaited:
-                own["build"] = _Builder(module.build)  # type: ignore[attr-defined]
-        elif is_awaited:
-            own["_on_assign"] = Waiter(self, key, module)
+                own["build"] = _Builder(module.build, key)  # type: ignore[attr-defined]
+        elif is_awaited and not is_keras(module):
+            own["_on_assign"] = _Waiter(self, key, module)
 
 
-class Waiter:
+class _Waiter:
     """What an object calls once it is built, or has a new attribute."""
 
     def __init__(self, restoration: Restoration, key: str, module: Any) -> None:
         self._restoration, self._key, self._module = restoration, key, module
-        self._awaits_build = is_unbuilt(module)
 
     def __call__(self) -> None:
         try:
-            self._restoration.apply(self._module, self._key, is_strict=self._awaits_build)
+            self._restoration.apply(self._module, self._key, is_later=True)
         except ValueError:
-            if self._awaits_build:  # or else a second call would go on with fresh weights
+            if is_keras(self._module):  # or else a second call would go on with fresh weights
                 self._module.built = False
             raise
 
     def values(self) -> dict[str, Array]:
-        """The values that this object has yet to take, by the rest of their keys."""
         left, key = self._restoration.left, self._key
         return {k[len(key) :].lstrip("/"): x for k, x in left.items() if is_under(k, key)}
+
+
+def awaited_by(module: Module) -> dict[str, Array]:
+    """The values that an object has yet to take from a file, by the rest of their keys."""
+    waiters = [vars(module)[hook] for hook in _HOOKS if hook in vars(module)]
+    return waiters[0].values() if waiters else {}
 
 
 class _Builder:
@@ -151,12 +155,12 @@ class _Builder:
     The run that was saved drew them long ago, so drawing them again must not move the stream.
     """
 
-    def __init__(self, build: Callable[..., None]) -> None:
-        self._build = build
+    def __init__(self, build: Callable[..., None], key: str) -> None:
+        self._build, self._key = build, key
         functools.update_wrapper(self, build)  # layers read the names of its parameters
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        with randomness.undisturbed():
+        with randomness.undisturbed(self._key):
             self._build(*args, **kwargs)
 
 
@@ -195,13 +199,8 @@ class RestoreStatus:
     def __del__(self) -> None:
         if self._is_quiet or (done := self._restoration) is None:
             return
-        unbuilt = done.contents.unbuilt
-        lacking = {k for k in done.lacking if not any(is_under(k, x) for x in unbuilt)}
-        problems = [
-            f"{what} {_listed(keys)}"
-            for what, keys in [("it has no value for", lacking), ("nothing took", done.unclaimed())]
-            if keys
-        ]
+        kinds = {"it has no value for": done.lacking, "nothing took": done.unclaimed()}
+        problems = [f"{what} {_listed(keys)}" for what, keys in kinds.items() if keys]
         if problems:
             warnings.warn(
                 f"{done.path} was restored in part: {', and '.join(problems)}. If that is meant, "

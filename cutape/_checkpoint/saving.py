@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from cutape._checkpoint.objects import Filter, is_unbuilt, joined, walk
+from cutape._checkpoint.restoring import awaited_by
 from cutape._checkpoint.storage import Contents
-from cutape._module import Module
 from cutape._ops.variable import Variable
 from cutape._untraceable import refuse_to_trace
 
@@ -27,14 +27,7 @@ def collect(root: Any, enters: Filter = lambda _: True) -> Contents:
             contents.unbuilt.append(key)
     # An object that was restored but not yet built would otherwise be saved as empty.
     for key, value in found:
-        if first_keys[id(value)] == key and (waiter := _waiter(value)) is not None:
-            for rest, array in waiter.values().items():
+        if first_keys[id(value)] == key and is_unbuilt(value):
+            for rest, array in awaited_by(value).items():
                 contents.values.setdefault(joined(key, rest), array)
     return contents
-
-
-def _waiter(value: Any) -> Any:
-    if is_unbuilt(value):
-        return value._on_built
-    is_waiting = isinstance(value, Module) and "_on_assign" in vars(value)
-    return value._on_assign if is_waiting and not value.variables else None

@@ -1,4 +1,4 @@
-"""The file format, and writes that happen whole or not at all. docs/checkpoints.md describes both."""
+"""The file format (see docs/checkpoints.md), and writes that happen whole or not at all."""
 
 from __future__ import annotations
 

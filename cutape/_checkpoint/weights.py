@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cutape._checkpoint import storage
+from cutape._checkpoint.objects import is_keras
 from cutape._checkpoint.restoring import Restoration
 from cutape._checkpoint.saving import collect
 from cutape._checkpoint.storage import PathLike
@@ -15,8 +16,9 @@ from cutape._untraceable import refuse_to_trace
 
 def _holds_weights(value: Any) -> bool:
     """An optimizer, a metric or a random stream in a model's attributes is not part of it."""
-    is_keras = hasattr(type(value), "_on_built")
-    return hasattr(type(value), "weights") if is_keras else not isinstance(value, RandomState)
+    if is_keras(value):
+        return hasattr(type(value), "weights")
+    return not isinstance(value, RandomState)
 
 
 def save_weights(model: Any, path: PathLike) -> None:

@@ -127,7 +127,7 @@ class PaddedBatch(Batch):
         shape = [max(x._shape[i] for x in column) if n is None else n for i, n in enumerate(wanted)]
         batch = np.full([len(column), *shape], self._fillers[index], dtype._numpy)
         for row, x in enumerate(column):
-            batch[row, *map(slice, x._shape)] = x._host()
+            batch[(slice(row, row + 1), *(slice(n) for n in x._shape))] = x._host()
         return backend.from_numpy(batch, dtype, copy=False)
 
 

@@ -31,7 +31,7 @@ def as_element(value: Any) -> Element:
 
 
 def key_from(*parts: Any) -> tuple[int, int]:
-    """Two 64-bit words that depend on all of these integers, the same in every process."""
+    """Two 64-bit words that depend on all of these plain values, the same in every process."""
     digest = hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()
     return int.from_bytes(digest[:8], "little"), int.from_bytes(digest[8:], "little")
 
@@ -64,7 +64,7 @@ class Run:
 class Stage:
     """A sequence of elements, in one of two forms.
 
-    While it only rearranges the rows of arrays, it *is indexed*: `positions` gives row numbers, many
+    While it only rearranges the rows of arrays, it is indexed: `positions` gives row numbers, many
     at a time and in a column for each source, and `take` gathers them. Otherwise `stream` makes
     the elements one by one. Both forms give the same order.
     """

@@ -1,0 +1,163 @@
+"""GPT-2 of any size, with random weights or those of a Hugging Face folder."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import cutape as tf
+
+layers = tf.keras.layers
+
+# Settings of config.json that change the arithmetic, each with the one value that is written here.
+FIXED_SETTINGS = {
+    "model_type": "gpt2",
+    "activation_function": "gelu_new",
+    "n_inner": None,
+    "scale_attn_weights": True,
+    "scale_attn_by_inverse_layer_idx": False,
+    "tie_word_embeddings": True,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """The names are those of config.json. The defaults give the model of 124M parameters."""
+
+    vocab_size: int = 50257
+    n_positions: int = 1024
+    n_embd: int = 768
+    n_layer: int = 12
+    n_head: int = 12
+    layer_norm_epsilon: float = 1e-5
+    embd_pdrop: float = 0.1
+    attn_pdrop: float = 0.1
+    resid_pdrop: float = 0.1
+    initializer_range: float = 0.02
+
+
+def _normal(stddev: float) -> Any:
+    return tf.keras.initializers.RandomNormal(stddev=stddev) if stddev else "zeros"
+
+
+def _dense(inputs: int, units: int, stddev: float) -> Any:
+    layer = layers.Dense(units, kernel_initializer=_normal(stddev))
+    layer.build((None, inputs))
+    return layer
+
+
+def _norm(config: Config) -> Any:
+    layer = layers.LayerNormalization(epsilon=config.layer_norm_epsilon)
+    layer.build((None, None, config.n_embd))
+    return layer
+
+
+def _table(rows: int, config: Config) -> Any:
+    layer = layers.Embedding(rows, config.n_embd, _normal(config.initializer_range))
+    layer.build()
+    return layer
+
+
+class Block(layers.Layer):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        width, stddev = config.n_embd, config.initializer_range
+        # What adds to the residual stream starts smaller, so that depth does not swell it.
+        small = stddev / math.sqrt(2 * config.n_layer)
+        self.heads = config.n_head
+        self.ln_1, self.ln_2 = _norm(config), _norm(config)
+        self.attn = {
+            "c_attn": _dense(width, 3 * width, stddev),
+            "c_proj": _dense(width, width, small),
+        }
+        self.mlp = {
+            "c_fc": _dense(width, 4 * width, stddev),
+            "c_proj": _dense(4 * width, width, small),
+        }
+        self.attention_dropout = layers.Dropout(config.attn_pdrop)
+        self.dropout = layers.Dropout(config.resid_pdrop)
+
+    def attend(self, x: tf.Tensor) -> tf.Tensor:
+        batch, steps, width = x.shape
+        query, key, value = (
+            tf.transpose(tf.reshape(part, (batch, steps, self.heads, -1)), (0, 2, 1, 3))
+            for part in tf.split(self.attn["c_attn"](x), 3, axis=-1)
+        )
+        scores = tf.matmul(query, key, transpose_b=True) * (width // self.heads) ** -0.5
+        is_past = tf.range(steps)[:, None] >= tf.range(steps)
+        weights = self.attention_dropout(tf.nn.softmax(tf.where(is_past, scores, -math.inf)))
+        return self.attn["c_proj"](tf.reshape(tf.transpose(weights @ value, (0, 2, 1, 3)), x.shape))
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        x = x + self.dropout(self.attend(self.ln_1(x)))
+        hidden = tf.nn.gelu(self.mlp["c_fc"](self.ln_2(x)), approximate=True)
+        return x + self.dropout(self.mlp["c_proj"](hidden))
+
+
+class GPT2(tf.keras.Model):
+    """Maps tokens of shape (batch, steps) to the logits of each one's successor."""
+
+    def __init__(self, config: Config | None = None) -> None:
+        super().__init__(name="gpt2")
+        self.config = config = config or Config()
+        self.wte, self.wpe = _table(config.vocab_size, config), _table(config.n_positions, config)
+        self.dropout = layers.Dropout(config.embd_pdrop)
+        self.h = [Block(config) for _ in range(config.n_layer)]
+        self.ln_f = _norm(config)
+        for layer in (*self.h, self):
+            layer.build()
+
+    def call(self, tokens: Any, training: bool = False, at: Any = None) -> tf.Tensor:
+        """With `at`, only that step's logits are computed."""
+        if (steps := tokens.shape[1]) > self.config.n_positions:
+            raise ValueError(f"The model takes {self.config.n_positions} tokens, but got {steps}.")
+        x = self.dropout(self.wte(tokens) + self.wpe(tf.range(steps)))
+        for block in self.h:
+            x = block(x)
+        x = x if at is None else tf.gather(x, at, axis=1)
+        return tf.matmul(self.ln_f(x), self.wte.embeddings, transpose_b=True)
+
+    def named_weights(self) -> dict[str, Any]:
+        """The variables, under their names in Hugging Face's files."""
+        parts = {"wte": self.wte, "wpe": self.wpe, "ln_f": self.ln_f}
+        for i, block in enumerate(self.h):
+            parts |= {f"h.{i}.ln_1": block.ln_1, f"h.{i}.ln_2": block.ln_2}
+            parts |= {f"h.{i}.attn.{name}": layer for name, layer in block.attn.items()}
+            parts |= {f"h.{i}.mlp.{name}": layer for name, layer in block.mlp.items()}
+        return {
+            f"{name}.{kind}": variable
+            for name, layer in parts.items()
+            for kind, variable in zip(("weight", "bias"), layer.weights, strict=False)
+        }
+
+    @classmethod
+    def from_folder(cls, folder: Path) -> GPT2:
+        """Read config.json and model.safetensors."""
+        from safetensors import SafetensorError, safe_open
+
+        settings = json.loads((folder / "config.json").read_bytes())
+        for name, value in FIXED_SETTINGS.items():
+            if settings.get(name, value) != value:
+                raise ValueError(
+                    f"{folder} has {name}={settings[name]!r}, but GPT-2 has {value!r}."
+                )
+        known = {field.name for field in dataclasses.fields(Config)} & settings.keys()
+        model = cls(Config(**{name: settings[name] for name in known} | {"initializer_range": 0}))
+        path = folder / "model.safetensors"
+        try:
+            with safe_open(path, "numpy") as file:
+                prefix = "transformer." * ("transformer.wte.weight" in file.keys())  # noqa: SIM118
+                for name, variable in model.named_weights().items():
+                    variable.assign(file.get_tensor(prefix + name).astype("float32"))
+        except (SafetensorError, ValueError) as error:
+            raise ValueError(f"{path} does not hold the model of config.json: {error}") from error
+        return model
+
+
+def next_token_loss(logits: tf.Tensor, targets: Any) -> tf.Tensor:
+    """The mean cross-entropy, in nats."""
+    wide = tf.cast(logits, tf.float32)
+    return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(targets, wide))
