@@ -105,7 +105,12 @@ class Graph:
             elif call not in distance:
                 distance[call] = 0
                 stack += [(call, True), *[(c, False) for c in self._feeding(call.arguments)[::-1]]]
+        farthest: dict[int, int] = {}  # a shared layer is as far as its farthest later call
         for call in reversed(finished):
+            if isinstance(layer := call.operation, Layer):
+                distance[call] = farthest[id(layer)] = max(
+                    distance[call], farthest.get(id(layer), 0)
+                )
             for earlier in self._feeding(call.arguments):
                 distance[earlier] = max(distance[earlier], distance[call] + 1)
         return sorted(distance, key=lambda call: -distance[call])

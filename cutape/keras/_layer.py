@@ -18,7 +18,7 @@ from cutape._core.tensor import Tensor, TensorLike
 from cutape._module import Module
 from cutape._ops import variable
 from cutape.keras import _arguments, _regularizers, _state, _symbolic
-from cutape.keras._names import class_name, unique_name
+from cutape.keras._names import class_name, refuse, unique_name
 from cutape.keras._policy import as_policy
 from cutape.keras._tags import masks, masks_of
 from cutape.keras._variable import MasterWeight, Variable, as_stored, autocast
@@ -90,7 +90,9 @@ class Layer(_state.Stateful):
         name: str | None = None,
         input_shape: Any = None,
         input_dim: int | None = None,
+        **unknown: Any,
     ) -> None:
+        refuse(self, unknown)
         if name is not None and (not isinstance(name, str) or "/" in name):
             raise ValueError(f"A layer's name must be a string without '/', but got {name!r}.")
         self._name = name or unique_name(class_name(type(self)))

@@ -25,6 +25,14 @@ def unique_name(stem: str) -> str:
     return f"{stem}_{number}" if number else stem
 
 
+def refuse(owner: object, arguments: Mapping[str, Any]) -> None:
+    """Keras answers an unknown keyword with ValueError."""
+    if arguments:
+        raise ValueError(
+            f"{type(owner).__name__} does not take {' or '.join(map(repr, arguments))}."
+        )
+
+
 def by_class_name(*kinds: type) -> dict[str, Any]:
     return {name: kind for kind in kinds for name in (class_name(kind), kind.__name__)}
 

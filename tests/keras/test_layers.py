@@ -363,7 +363,7 @@ def disconnected():
     ("action", "error", "message"),
     [
         (lambda: layers.Dense(0), ValueError, "units must be a positive integer"),
-        (lambda: layers.Dense(1, lora_rank=2), TypeError, "lora_rank"),
+        (lambda: layers.Dense(1, lora_rank=2), ValueError, "lora_rank"),
         (lambda: layers.Dense(1, "rellu"), ValueError, "Unknown activation 'rellu'.*relu"),
         (lambda: layers.Dense(1, dtype="mixed"), ValueError, "Unknown dtype policy"),
         (lambda: layers.Dense(1)(X[0]), ValueError, "at least 2 axes"),

@@ -212,7 +212,7 @@ def set_scheduled_rate():
 @pytest.mark.parametrize(
     ("action", "error", "message"),
     [
-        (lambda: optimizers.Adam(lr=0.1), TypeError, "'lr'"),
+        (lambda: optimizers.Adam(lr=0.1), ValueError, "'lr'"),
         (lambda: optimizers.Adam(beta_1=9), ValueError, "beta_1"),
         (lambda: optimizers.AdamW(weight_decay=None), ValueError, "weight_decay"),
         (lambda: optimizers.SGD(clipnorm=1, clipvalue=1), ValueError, "only one of"),

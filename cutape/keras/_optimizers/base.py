@@ -15,7 +15,7 @@ from cutape._core.dtypes import DTypeLike
 from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops import variable
 from cutape.keras import _state
-from cutape.keras._names import class_name, unique_name
+from cutape.keras._names import class_name, refuse, unique_name
 from cutape.keras._optimizers import fusion
 from cutape.keras._optimizers.schedules import LearningRateSchedule
 from cutape.keras._variable import Variable
@@ -77,7 +77,9 @@ class Optimizer(_state.Stateful):
         loss_scale_factor: float | None = None,
         gradient_accumulation_steps: int | None = None,
         name: str | None = None,
+        **unknown: Any,
     ) -> None:
+        refuse(self, unknown)
         self._start(name)
         clips = {"clipnorm": clipnorm, "clipvalue": clipvalue, "global_clipnorm": global_clipnorm}
         if len(given := [key for key, limit in clips.items() if limit is not None]) > 1:
