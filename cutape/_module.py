@@ -31,7 +31,7 @@ def _leaves(value: Any, seen: set[int]) -> Iterator[Any]:
 
 
 class Module:
-    """A base class that finds the variables and modules in its attributes, in lists and dicts too."""
+    """A base class that finds the variables and modules in its attributes, even in containers."""
 
     def __init__(self, name: str | None = None) -> None:
         if name is not None and not name.isidentifier():
