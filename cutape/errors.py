@@ -10,6 +10,7 @@ from cutape._core.errors import (
     OpError,
     OutOfRangeError,
     ResourceExhaustedError,
+    SlowPathWarning,
 )
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "OutOfRangeError",
     "ResourceExhaustedError",
     "RetracingWarning",
+    "SlowPathWarning",
 ]
