@@ -1,16 +1,18 @@
 # Each target sets up what it needs in $(VENV). See docs/development.md.
 PYTHON ?= python3
 VENV ?= .venv
+PEERS ?= torch jax tensorflow
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 SET_UP := $(PYTHON) tools/make_venv.py $(VENV)
 SIMULATOR_SOURCES := $(wildcard tools/simgpu/src/*)
 
-.PHONY: help demo test lint format
+.PHONY: help demo test bench lint format
 .NOTPARALLEL: # the targets share one environment
 
 help:
 	@echo "make demo    train a digit classifier, on the GPU if there is one"
 	@echo "make test    run the tests on NumPy, then on a real or simulated GPU (ARGS go to pytest)"
+	@echo "make bench   time cutape beside its peers: on one CPU core, and on the GPU if there is one"
 	@echo "make lint    check formatting, style, types and the direction of imports"
 	@echo "make format  rewrite the sources in the project's format"
 
@@ -21,6 +23,13 @@ demo:
 test:
 	@$(SET_UP) test
 	$(BIN)/python -m tools.run_tests $(ARGS)
+
+bench:
+	@$(SET_UP) bench
+	$(if $(PEERS),$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PEERS))
+	$(BIN)/python -m benchmarks.cpu_report $(ARGS)
+	@if $(BIN)/python -c "import cutape; exit(not cutape.config.list_physical_devices('GPU'))"; \
+	then $(BIN)/python -m benchmarks.gpu_report; fi
 
 lint:
 	@$(SET_UP) lint

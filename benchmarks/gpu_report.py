@@ -10,12 +10,9 @@ row.
 from __future__ import annotations
 
 import argparse
-import datetime
-import importlib.metadata
 import importlib.util
 import json
 import os
-import platform
 import subprocess
 import sys
 import threading
@@ -24,13 +21,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import gpu_tables
-from benchmarks.agreement import disagreements
 from benchmarks.engines import ENGINES
 from benchmarks.gpu_worker import MARK
 from benchmarks.hot_ops import hot_ops
+from benchmarks.reporting import ROOT, chart, cutape_is_sound, provenance
 from benchmarks.workloads import SMALL
 
-ROOT = Path(__file__).parents[1]
 OPS = list(hot_ops(1 << 20))
 STEPS = [*(workload.__name__ for workload in SMALL), "gpt2"]
 # Peers that compile slowly come last, so that running out of time costs only their rows.
@@ -55,23 +51,9 @@ def describe_machine() -> dict[str, Any]:
     import cupy
 
     runtime = cupy.cuda.runtime
-    installed = importlib.metadata.packages_distributions()
-    packages = {
-        name: installed.get(name) for name in ("numpy", "cupy", "torch", "jax", "tensorflow")
-    }
-    return {
-        "gpu": runtime.getDeviceProperties(0)["name"].decode(),
-        "date": datetime.date.today().isoformat(),
-        "versions": {
-            "Python": platform.python_version(),
-            "CUDA driver": "{}.{}".format(*divmod(runtime.driverGetVersion() // 10, 100)),
-            **{
-                name: importlib.metadata.version(found[0])
-                for name, found in packages.items()
-                if found
-            },
-        },
-    }
+    data = provenance() | {"hardware": runtime.getDeviceProperties(0)["name"].decode()}
+    data["versions"]["CUDA driver"] = "{}.{}".format(*divmod(runtime.driverGetVersion() // 10, 100))
+    return data
 
 
 class Report:
@@ -80,6 +62,7 @@ class Report:
         self.deadline = time.monotonic() + 60 * minutes
         self.environment = os.environ | ENVIRONMENT
         self.data: dict[str, Any] = describe_machine() | {
+            "tiny": tiny,
             "tests": None,
             "skipped": [],
             "ops": {},
@@ -155,11 +138,8 @@ class Report:
 
     def cutape_is_sound(self) -> bool:
         tests = self.data["tests"]
-        return (tests is None or tests["passed"]) and not any(
-            engine.startswith("cutape") and ("error" in row or engine in disagreements(cells))
-            for table in ("ops", "steps")
-            for cells in self.data[table].values()
-            for engine, row in cells.items()
+        return (tests is None or tests["passed"]) and cutape_is_sound(
+            self.data["ops"], self.data["steps"]
         )
 
 
@@ -183,7 +163,7 @@ def main() -> int:
     if not cutape.config.list_physical_devices("GPU"):
         parser.error("this needs a GPU; `cutape doctor` says why there is none")
     report = Report(arguments.out, arguments.minutes, arguments.tiny)
-    if "simulated" in report.data["gpu"] and not arguments.tiny:
+    if "simulated" in report.data["hardware"] and not arguments.tiny:
         parser.error("times on the simulated device mean nothing; pass --tiny")
     only = set(arguments.only)
     if not only or "tests" in only:
@@ -192,6 +172,7 @@ def main() -> int:
         if not only or only & {table, engine}:
             report.run_job(table, engine, names)
     report.save()
+    chart(report.data["steps"], report.data["hardware"], arguments.out / "gpu.png")
     print(gpu_tables.markdown(report.data))
     return 0 if report.cutape_is_sound() else 1
 

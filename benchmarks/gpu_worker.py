@@ -39,7 +39,7 @@ def measure_op(library: Library, name: str, tiny: bool) -> dict[str, Any]:
     call = functools.partial(library.call(op), library.module, *inputs)
     flat = library.module.reshape(call(), (-1,))
     row = {
-        "values": [*library.get(flat[:3]), *library.get(flat[-3:])],
+        "values": library.sample(flat),
         "tolerance": 2e-3 if op.dtype == "float32" else 5e-2,
         "bytes": sum(math.prod(x.shape) for x in (*inputs, flat))
         * (4 if op.dtype == "float32" else 2),

@@ -163,10 +163,13 @@ class Library:
         x = self.module.asarray(array).astype(getattr(ml_dtypes, dtype, dtype))
         return x if self.gpu else x.astype("float32")  # NumPy's bfloat16 sums stall at 256
 
-    def get(self, x: Any) -> np.ndarray[Any, Any]:
-        if self.name == "torch":
-            x = x.double().cpu()
-        return np.asarray(x.get() if self.name == "cupy" else x).astype(np.float64)
+    def sample(self, result: Any) -> list[float]:
+        """A result's first and last values, to compare with another library's."""
+        flat = self.module.reshape(result, (-1,))
+        ends = [flat[:3], flat[-3:]]
+        if self.name == "cupy":  # which has no conversion from bfloat16 to a Python float
+            ends = [end.get() for end in ends]
+        return [float(value) for end in ends for value in end]
 
     def inputs(self, op: HotOp) -> list[Any]:
         """Random inputs. Large ones repeat a block, which is quicker to draw than the whole."""

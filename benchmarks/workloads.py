@@ -171,6 +171,16 @@ def gpt2_fused_attention(e: Any, size: float) -> Step:
 
 
 SMALL = (small_ops, stable_softmax, mlp, pinn, transformer, cnn, jacobian)
+# The factor on `size` that gives each about ten times its arithmetic.
+TENFOLD: dict[Any, float] = {
+    small_ops: 10,
+    stable_softmax: 3.16,
+    mlp: 2.63,
+    pinn: 3.19,
+    transformer: 2.2,
+    cnn: 3.4,
+    jacobian: 2.16,
+}
 WORKLOADS: dict[str, Callable[[Any, float], Step]] = {
     workload.__name__: workload for workload in (*SMALL, gpt2, gpt2_fused_attention)
 }

@@ -77,7 +77,7 @@ def set_up(venv: Path, purpose: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("venv", type=Path, help="the environment's folder")
-    parser.add_argument("purpose", choices=["demo", "test", "lint"])
+    parser.add_argument("purpose", choices=["demo", "test", "bench", "lint"])
     arguments = parser.parse_args()
     if sys.version_info < OLDEST_PYTHON:
         sys.exit(

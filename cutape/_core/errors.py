@@ -32,6 +32,10 @@ class OutOfRangeError(OpError):
     """An iterator has no more elements."""
 
 
+class SlowPathWarning(RuntimeWarning):
+    """A fast way to use the GPU does not work on this machine, so a slower way is taken."""
+
+
 def blame(error: Exception, line: object) -> Exception:
     """Name the user's line in an error from a compiled step, whose traceback cannot show it."""
     if line is not None:

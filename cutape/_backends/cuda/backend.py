@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cutape._backends.cpu.backend import CPU
-from cutape._backends.cuda import copies, eager, transfer
+from cutape._backends.cuda import copies, cublas, eager, transfer
 from cutape._backends.cuda.arrays import DeviceArray, Immediate, Operand, layout_of
 from cutape._backends.cuda.device import Device
 from cutape._core.dispatch import using
@@ -31,13 +31,14 @@ def stays_on_host(shape: Shape, dtype: DType) -> bool:
 
 
 class CudaBackend(Backend):
-    """A tensor's data is a `DeviceArray`, or for a constant that stays on the host a NumPy array."""
+    """A tensor's data is a `DeviceArray`, or a NumPy array if it stays on the host."""
 
     def __init__(self, index: int, number: int, one_of_several: bool) -> None:
         super().__init__("GPU", index)
         self.device = Device(number, one_of_several)
         self._plans: dict[Any, tuple[eager.Runner, Shape, DType]] = {}
         self._upload_small = functools.lru_cache(maxsize=512)(self._upload_bytes)
+        cublas.check_direct_calls(self.device)  # now, so that no op ever has to wait for it
 
     def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
         if self.device.one_of_several:

@@ -8,14 +8,19 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import warnings
 from ctypes import byref, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
-from cutape._backends.cuda import copies
-from cutape._backends.cuda.arrays import DeviceArray, Layout
+import numpy as np
+
+from cutape._backends.cuda import copies, transfer
+from cutape._backends.cuda.arrays import DeviceArray, Layout, layout_of
 from cutape._backends.cuda.device import Device
+from cutape._backends.cuda.host_work import HostWork
 from cutape._backends.cuda.launch import Queue, Work
-from cutape._core.errors import InvalidArgumentError, ResourceExhaustedError
+from cutape._core.dtypes import float32
+from cutape._core.errors import InvalidArgumentError, ResourceExhaustedError, SlowPathWarning
 from cutape._core.settings import settings
 from cutape._core.strides import broadcast_strides, collapse
 
@@ -54,11 +59,12 @@ def _workspace(device: Device) -> tuple[Any, int]:
 def handle(device: Device, stream: int) -> c_void_p:
     """A handle of our own for each stream: setting a handle's stream drops its workspace."""
     library, result = _library(), c_void_p()
-    memory, nbytes = _workspace(device)
     _check(library.cublasCreate_v2(byref(result)))
     _check(library.cublasSetMathMode(result, _FULL_PRECISION_REDUCTIONS))
-    _check(library.cublasSetStream_v2(result, c_void_p(stream)))
-    _check(library.cublasSetWorkspace_v2(result, c_void_p(memory.ptr), c_size_t(nbytes)))
+    if stream:  # it is for capture, in which cuBLAS would otherwise allocate inside the graph
+        memory, nbytes = _workspace(device)
+        _check(library.cublasSetStream_v2(result, c_void_p(stream)))
+        _check(library.cublasSetWorkspace_v2(result, c_void_p(memory.ptr), c_size_t(nbytes)))
     return result
 
 
@@ -166,6 +172,45 @@ def _readable(queue: Queue, x: DeviceArray, out: Layout) -> DeviceArray:
     )
 
 
+class CupyProduct(HostWork):
+    """The product by CuPy, for a machine on which `check_direct_calls` failed."""
+
+    label = "matmul"
+
+    def __init__(self, *transposes: bool) -> None:
+        self._transposes = transposes
+
+    def run(self, inputs: list[DeviceArray], outputs: list[DeviceArray]) -> None:
+        device, wide = self.device, outputs[0].layout.dtype._wide._numpy
+        with device.stream:
+            a, b = (
+                device.as_cupy(copies.dense(device, x)).astype(wide, copy=False) for x in inputs
+            )
+            a, b = (
+                x.swapaxes(-1, -2) if t else x
+                for x, t in zip((a, b), self._transposes, strict=True)
+            )
+            device.as_cupy(outputs[0])[...] = a @ b
+
+
+def check_direct_calls(device: Device) -> None:
+    """ctypes checks nothing, so try both of cuBLAS's entry points once, on a known product."""
+    a = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    try:
+        device.activate()
+        for x in (a, a[0]):
+            want = x @ x.mT
+            operand, out = (device.empty(layout_of(y.shape, float32)) for y in (x, want))
+            transfer.upload(device, x, operand.argument)
+            matmul(device, out, operand, operand, False, True)
+            if not np.array_equal(transfer.download(out), want):
+                raise RuntimeError("a test product came out wrong")
+    except (RuntimeError, OSError, AttributeError) as error:
+        device.calls_cublas = False
+        message = f"Calling cuBLAS directly failed ({error}). Products go through CuPy instead."
+        warnings.warn(message, SlowPathWarning, stacklevel=2)
+
+
 def matmul(
     queue: Queue,
     out: DeviceArray,
@@ -176,6 +221,9 @@ def matmul(
 ) -> None:
     if not a.layout.size:
         copies.fill(queue, out, 0)
+        return
+    if not queue.device.calls_cublas:
+        CupyProduct(transpose_a, transpose_b).submit(queue, [a, b], [out])
         return
     flags = transpose_a, transpose_b, settings.tensor_float_32
     gemm = _plan(queue.device, out.layout, a.layout, b.layout, flags)

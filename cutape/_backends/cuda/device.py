@@ -14,7 +14,7 @@ import cupy
 from cupy.cuda import runtime
 
 from cutape._backends.cuda.arrays import Buffer, DeviceArray, Layout, Ledger
-from cutape._backends.cuda.launch import Queue, Work
+from cutape._backends.cuda.launch import Queue, Work, reach
 from cutape._backends.cuda.source import COMPILER_OPTIONS, Kernel, module_source
 from cutape._core.errors import ResourceExhaustedError
 
@@ -35,6 +35,7 @@ class Device(Queue):
             runtime.cudaDevAttrMultiProcessorCount, number
         )
         self.capability = int(cupy.cuda.Device(number).compute_capability)
+        self.calls_cublas = self.captures_graphs = True  # until either is seen to fail
         self.loaded: dict[Kernel, Any] = {}
 
     def activate(self) -> None:
@@ -65,6 +66,16 @@ class Device(Queue):
     def empty(self, layout: Layout) -> DeviceArray:
         memory = self.reserve(layout.nbytes)
         return DeviceArray(Buffer(memory, memory.ptr, layout.nbytes, self.ledger), 0, layout)
+
+    def as_cupy(self, array: DeviceArray) -> Any:
+        """The array's own memory, which the result keeps alive. No stride may be negative."""
+        layout = array.layout
+        nbytes = (reach(layout.shape, layout.strides) + 1) * layout.dtype.size if layout.size else 0
+        memory = cupy.cuda.UnownedMemory(array.argument, nbytes, array.buffer, self.number)
+        strides = None if layout.is_dense else [step * layout.dtype.size for step in layout.strides]
+        return cupy.ndarray(
+            layout.shape, layout.dtype._numpy, cupy.cuda.MemoryPointer(memory, 0), strides
+        )
 
     def submit(self, work: Work, *arguments: Any) -> None:
         work.start(arguments, self.stream)

@@ -39,13 +39,8 @@ def _as_cupy(backend: CudaBackend, x: Tensor, copy: bool) -> Any:
         array = copies.clone(backend.device, array) if on_device else backend.upload(array, x.dtype)
         if not copy:
             x._data = array  # the array interface counts on the tensor to keep the memory alive
-    buffer, layout = array.buffer, array.layout
-    buffer.is_foreign = True
-    extent = sum((size - 1) * step for size, step in zip(layout.shape, layout.strides, strict=True))
-    nbytes = (extent + 1) * x.dtype.size if layout.size else 0
-    memory = cupy.cuda.UnownedMemory(array.argument, nbytes, buffer, backend.device.number)
-    strides = None if layout.is_dense else [step * x.dtype.size for step in layout.strides]
-    return cupy.ndarray(layout.shape, x.dtype._numpy, cupy.cuda.MemoryPointer(memory, 0), strides)
+    array.buffer.is_foreign = True
+    return backend.device.as_cupy(array)
 
 
 def to_capsule(backend: CudaBackend, x: Tensor, copy: bool, stream: Any, max_version: Any) -> Any:

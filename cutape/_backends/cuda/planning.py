@@ -22,7 +22,7 @@ from cutape._core.strides import Strides, collapse
 
 @dataclass
 class Tuning:
-    """Set from `python -m benchmarks.tune` on an H100. A chunk is one widest access."""
+    """`python -m benchmarks.tune` tries other values on a GPU. A chunk is one widest access."""
 
     map_threads: int = 256
     map_chunks: int = 2

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import itertools
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +23,7 @@ from cutape._backends.cuda.launch import Work
 from cutape._backends.cuda.linking import number_of
 from cutape._backends.cuda.recording import Entry, Recording, buffer_number, offset_in_buffer
 from cutape._core.dtypes import uint8, uint32
-from cutape._core.errors import blame
+from cutape._core.errors import SlowPathWarning, blame
 from cutape._core.tensor import Cell, Tensor
 
 # A graph reads and writes fixed addresses, so arguments and results have to be copied. That is not
@@ -105,7 +106,8 @@ class CudaStep:
         self._used = [i for i, array in enumerate(recording.arguments) if number_of(array) in used]
         inputs = [recording.arguments[i] for i in self._used]
         copied = sum(array.layout.nbytes for array in (*inputs, *outputs.values()))
-        self._is_graph = len(body) > max(_MOST_DIRECT, copied // _BYTES_COPIED_IN_A_LAUNCH)
+        pays = len(body) > max(_MOST_DIRECT, copied // _BYTES_COPIED_IN_A_LAUNCH)
+        self._is_graph = pays and self._device.captures_graphs
         # `per_call` are the buffers whose addresses differ from call to call.
         per_call, before, after = [*inputs, *outputs.values()], [], []
         if self._is_graph:
@@ -144,9 +146,15 @@ class CudaStep:
 
     def _captured(self, body: list[Entry]) -> list[Entry]:
         plan: list[Entry] = []
-        for on_host, run in itertools.groupby(body, lambda entry: isinstance(entry.work, HostWork)):
-            entries = list(run)
-            plan += entries if on_host else [Entry(_GraphLaunch(self._device, entries), (), [])]
+        try:
+            for on_host, run in itertools.groupby(body, lambda e: isinstance(e.work, HostWork)):
+                entries = list(run)
+                plan += entries if on_host else [Entry(_GraphLaunch(self._device, entries), (), [])]
+        except RuntimeError as error:  # CuPy's CUDA errors are among these
+            self._device.captures_graphs = False
+            message = f"Capturing a CUDA graph failed ({error}). Kernels are launched one by one."
+            warnings.warn(message, SlowPathWarning, stacklevel=2)
+            return body
         return plan
 
     def _settle_variables(self) -> None:

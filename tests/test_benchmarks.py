@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from benchmarks import gpu_tables
-from benchmarks.gpu_report import OPS, ROOT, STEPS, Report
+from benchmarks.gpu_report import OPS, STEPS, Report
+from benchmarks.reporting import ROOT
 
 
 @pytest.mark.simulated
@@ -34,6 +35,33 @@ def test_a_wrong_result_gets_no_time():
         return {"values": [value], "tolerance": 1e-3, "seconds": 0.002, "spread": 0.1}
 
     cells = {"cutape": row(1.1), "torch": row(1.0), "jax-jit": row(float("nan"))}
-    data = {"gpu": "X", "date": "", "versions": {}, "tests": None, "skipped": [], "ops": {}}
+    data = {"hardware": "X", "date": "", "versions": {}, "tests": None, "skipped": [], "ops": {}}
     text = gpu_tables.markdown(data | {"steps": {"mlp": cells}})
     assert "| mlp | disagrees | 2.00 ±5% | disagrees |" in text
+
+
+@pytest.mark.host
+def test_the_cpu_report_writes_its_three_files_and_names_a_missing_peer(tmp_path):
+    pytest.importorskip("pytest_benchmark")
+    hide_jax = "import sys; sys.modules['jax'] = None"
+    script = f"{hide_jax}; from benchmarks.cpu_report import main; sys.exit(main())"
+    engines = ["--engines", "cutape", "cutape-function", "jax-jit"]
+    command = [
+        sys.executable,
+        "-c",
+        script,
+        *engines,
+        "--size",
+        "0.25",
+        "-k",
+        "jacobian",
+        "--out",
+        tmp_path,
+    ]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "Skipped: jax-jit: jax is not installed" in (tmp_path / "cpu.md").read_text()
+    data = json.loads((tmp_path / "cpu.json").read_text())
+    for table in ("steps", "tenfold"):
+        assert list(data[table]["jacobian"]) == ["cutape", "cutape-function"]
+    assert (tmp_path / "cpu.png").read_bytes().startswith(b"\x89PNG")

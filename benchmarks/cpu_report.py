@@ -1,0 +1,101 @@
+"""Time cutape beside its peers on one CPU core, with pytest-benchmark.
+
+    python -m benchmarks.cpu_report [--engines cutape torch] [--size 0.5] [-k steps]
+
+Each engine has a process of its own. A peer that is not installed is skipped by name. It writes
+cpu.json, cpu.md and cpu.png.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from benchmarks import cpu_tables
+from benchmarks.engines import ENGINES
+from benchmarks.reporting import ROOT, chart, cutape_is_sound, provenance
+
+CPU_ENGINES = ["numpy", *(name for name in ENGINES if name != "torch-graphs")]
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "CUTAPE_DEVICE": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3"}
+TIME_IMPORT = "import time; t = time.process_time(); import {}; print(time.process_time() - t)"
+
+
+def environment(**more: str) -> dict[str, str]:
+    # OPENBLAS_CORETYPE would hold NumPy to older kernels than its peers get.
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+    return inherited | ONE_THREAD | NO_GPU | more
+
+
+def import_seconds(package: str) -> float:
+    command = [sys.executable, "-c", TIME_IMPORT.format(package)]
+    runs = [
+        subprocess.run(command, cwd=ROOT, env=environment(), capture_output=True) for _ in range(3)
+    ]
+    return min(float(run.stdout) for run in runs)
+
+
+def measure(data: dict[str, Any], engine: str, selection: str) -> None:
+    package = ENGINES[engine][0] if engine in ENGINES else engine
+    if not importlib.util.find_spec(package):
+        data["skipped"].append(f"{engine}: {package} is not installed")
+        return
+    print(f"== {engine}", flush=True)
+    if package not in data["imports"]:
+        data["imports"][package] = import_seconds(package)
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "benchmarks.json")
+        command = [sys.executable, "-m", "pytest", "benchmarks/bench_cpu.py", "-k", selection]
+        command += ["-q", "--tb=line", "-Wignore", "-o", "filterwarnings=", "--benchmark-quiet"]
+        command += [f"--benchmark-json={output}", "--benchmark-timer=time.process_time"]
+        settings = environment(BENCH_ENGINE=engine, BENCH_SIZE=str(data["size"]))
+        if subprocess.run(command, cwd=ROOT, env=settings).returncode not in (0, 5):
+            data["failed"].append(engine)
+        text = output.read_text() if output.exists() else ""
+    results = json.loads(text) if text else {"benchmarks": []}
+    for result in results["benchmarks"]:
+        data["hardware"] = results["machine_info"]["cpu"].get("brand_raw", "an unknown CPU")
+        row, stats = result["extra_info"], result["stats"]
+        if "table" in row:
+            row |= {"seconds": stats["q1"], "spread": stats["iqr"] / stats["median"]}
+            data[row.pop("table")].setdefault(row.pop("name"), {})[engine] = row
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--engines", nargs="+", choices=CPU_ENGINES, default=CPU_ENGINES)
+    parser.add_argument("--size", type=float, default=1.0, help="scales every workload")
+    parser.add_argument("-k", default="", help="pytest's selection, such as 'steps and mlp'")
+    parser.add_argument(
+        "--out", type=Path, default=Path("benchmarks/results"), help="where to write"
+    )
+    arguments = parser.parse_args()
+    if not importlib.util.find_spec("pytest_benchmark"):
+        parser.error('this needs pytest-benchmark: run `make bench`, or pip install ".[bench]"')
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+
+    data = provenance() | {"hardware": "", "size": arguments.size, "skipped": [], "failed": []}
+    data |= {"imports": {}, "steps": {}, "tenfold": {}, "ops": {}}
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for engine in arguments.engines:
+        measure(data, engine, arguments.k)
+        (arguments.out / "cpu.json").write_text(json.dumps(data, indent=1) + "\n")
+        (arguments.out / "cpu.md").write_text(cpu_tables.markdown(data))
+    chart(data["steps"], f"One core of {data['hardware']}", arguments.out / "cpu.png")
+    print(cpu_tables.markdown(data))
+    failed = any(engine.startswith("cutape") for engine in data["failed"])
+    return int(failed or not cutape_is_sound(data["steps"], data["tenfold"], data["ops"]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
