@@ -3,14 +3,19 @@
 python -m tests.fuzzing FIRST_SEED COUNT
 """
 
+import contextlib
 import math
 import random
 import sys
+from unittest import mock
 
 import numpy as np
 
 import cutape as tf
+from tests.support import on_gpu
 
+CPU_THRESHOLDS = ["blocking.BLOCK_ELEMENTS", "cpu_step._SMALLEST_REUSED"]
+GPU_THRESHOLDS = ["rematerialize.SMALLEST"]
 SIZES = [1, 2, 3, 4, 4, 6, 8, 8, 12, 32, 130]
 UNARY = [
     tf.tanh,
@@ -134,7 +139,11 @@ def history(seed, wrap):
 
 
 def check(seed):
-    compiled = history(seed, lambda step: tf.function(step, jit_compile=True))
+    with contextlib.ExitStack() as stack:
+        # Every other program is compiled as if its tensors were large.
+        for name in (GPU_THRESHOLDS if on_gpu() else CPU_THRESHOLDS) * (seed % 2):
+            stack.enter_context(mock.patch(f"cutape._compiler.{name}", 6))
+        compiled = history(seed, lambda step: tf.function(step, jit_compile=True))
     for ours, eager in zip(compiled, history(seed, lambda step: step), strict=True):
         np.testing.assert_allclose(ours, eager, 1e-7, 1e-8, err_msg=f"seed {seed}", strict=True)
 

@@ -138,6 +138,19 @@ def test_transposes_fold_into_products_and_a_copy_serves_both_orientations():
 
 
 @cuda
+def test_a_cheap_large_value_is_computed_again_and_a_costly_one_is_not():
+    from cutape._compiler.rematerialize import rematerialize
+
+    def step(x, row):
+        shifted, costly = x + row, tf.exp(x)
+        return tf.sin(shifted * costly), tf.cos(shifted - costly)
+
+    for rows, adds in ((1024, 2), (4, 1)):
+        names = ops(rematerialize(trace(step, [rows, 64], [64])))
+        assert (names.count("add"), names.count("exp")) == (adds, 1)
+
+
+@cuda
 def test_updates_run_last():
     v = tf.Variable(tf.ones([4, 4]))
 

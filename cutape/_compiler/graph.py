@@ -93,6 +93,9 @@ class Graph(NamedTuple):
         for node in self.nodes():
             fresh = node.with_inputs(tuple([new[x] for x in node.inputs]))
             new[node] = node if node.kind is Kind.INPUT else rule(fresh)
+        return self.replaced(new)
+
+    def replaced(self, new: dict[Node, Node]) -> Graph:
         return self._replace(
             results=[new[node] for node in self.results],
             writes=[(variable, new[node]) for variable, node in self.writes],

@@ -18,6 +18,7 @@ from cutape._compiler.addressing import insert_copies
 from cutape._compiler.domain import is_identity, pattern_of
 from cutape._compiler.fuse import Fusion, Group, Use, extent, fuse
 from cutape._compiler.graph import Graph, Kind, Node
+from cutape._compiler.rematerialize import rematerialize
 from cutape._compiler.schedule import schedule
 from cutape._compiler.simplify import scalar_value
 from cutape._core.primitive import Family
@@ -125,7 +126,7 @@ class _Lowering:
 
 def compile_for_cuda(graph: Graph, backend: CudaBackend) -> CudaStep:
     backend.device.activate()
-    graph = insert_copies(graph)
+    graph = rematerialize(insert_copies(graph))
     fusion = fuse(graph)
     lowering = _Lowering(graph, fusion, backend)
     for group in schedule(fusion.groups()):

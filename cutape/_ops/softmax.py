@@ -69,9 +69,9 @@ _fused_log_softmax = composite(_log_softmax, "x", [lambda g, out: _fused_log_sof
 def _along(op: str, rowwise: Callable[..., Tensor], logits: TensorLike, axis: Any) -> Tensor:
     x = as_tensor(logits)
     common_dtype(op, (x,), FLOATS)
-    axis = as_axis(op, -1 if axis is None else axis, x.ndim)
-    if axis == x.ndim - 1:
+    if (axis is None or (type(axis) is int and axis == -1)) and x._shape:
         return rowwise(x)
+    axis = as_axis(op, -1 if axis is None else axis, x.ndim)
     return move_axis(rowwise(move_axis(x, axis, -1)), -1, axis)
 
 

@@ -43,15 +43,16 @@ class CudaBackend(Backend):
     def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
         if self.device.one_of_several:
             self.device.activate()
-        operands = [x._data for x in inputs]
+        operands: list[Any] = []
+        key: tuple[Any, ...] = (primitive, params)
         for x in inputs:
-            if type(x._data) is not DeviceArray or x._owner is not self:
-                folded = self._fold(primitive, inputs, params)
-                if folded is not None:
+            operand = x._data
+            if type(operand) is not DeviceArray or x._owner is not self:
+                if not operands and (folded := self._fold(primitive, inputs, params)) is not None:
                     return folded
-                operands = [self._operand(x, primitive) for x in inputs]
-                break
-        key = (primitive, params, *[x.layout for x in operands])
+                operand = self._operand(x, primitive)
+            operands.append(operand)
+            key += (operand.layout,)
         plan = self._plans.get(key)
         if plan is None:
             shape, dtype = primitive.infer(*inputs, *params)
@@ -86,7 +87,7 @@ class CudaBackend(Backend):
 
     def _operand(self, x: Tensor, primitive: Primitive) -> Operand:
         if not x._shape and type(x._data) is not DeviceArray and primitive.family in _BY_VALUE:
-            return Immediate(x._host(), x.dtype)
+            return Immediate(x._data if x._owner is self else x._host(), x.dtype)
         return self.array_of(x)
 
     def array_of(self, x: Tensor) -> DeviceArray:

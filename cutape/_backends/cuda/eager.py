@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -22,6 +23,7 @@ from cutape._core.strides import broadcast_strides, dense_strides
 from cutape._core.tensor import Tensor
 
 Runner: TypeAlias = Callable[[list[Any]], DeviceArray]
+_argument_of = operator.attrgetter("argument")
 
 
 def prepare(
@@ -130,7 +132,7 @@ def _generated(
         for i in transposed:
             operands[i] = copies.clone(device, operands[i])
         result = empty(out)
-        launch.start((*[x.argument for x in operands], *constants, result.buffer.ptr), stream)
+        launch.start((*map(_argument_of, operands), *constants, result.buffer.ptr), stream)
         return result
 
     return run
