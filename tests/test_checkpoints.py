@@ -384,6 +384,16 @@ class TestFolder:
         files = {file.name for file in (tmp_path / "run").iterdir()}
         assert files == {"checkpoints.json", "ckpt-4.safetensors", "ckpt-1.safetensors"}
 
+    def test_two_managers_in_one_folder_delete_only_their_own(self, tmp_path):
+        def manager(name):
+            return Manager(Checkpoint(v=tf.Variable(0)), tmp_path, 1, checkpoint_name=name)
+
+        best = manager("best").save()
+        for number in range(2):
+            last = manager("last").save(number)
+        assert (manager("best").checkpoints, manager("last").checkpoints) == ([best], [last])
+        assert len(list(tmp_path.glob("*.safetensors"))) == 2
+
     def test_an_interval(self, tmp_path):
         step = tf.Variable(0)
         manager = Manager(

@@ -159,6 +159,13 @@ class TestOrder:
         assert values(a.take(2).concatenate(b).take(3)) == [0, 1, 100]
         with pytest.raises(TypeError, match="structure and dtype"):
             a.concatenate(Dataset.from_tensors(1.0))
+        with pytest.raises(TypeError, match="structure and dtype"):
+            values(a.concatenate(a.map(lambda x: (x, x))))
+
+    def test_making_a_pipeline_takes_nothing_from_a_generator(self):
+        once = iter([[1], [2, 3]])
+        rows = one_by_one(Dataset.from_generator(lambda: once, tf.int32))
+        assert values(rows.concatenate(rows).padded_batch(2, [None])) == [[[1, 0], [2, 3]]]
 
     def test_cardinality(self):
         finite = Dataset.range(5)

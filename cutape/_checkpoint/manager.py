@@ -46,11 +46,12 @@ class CheckpointManager:
         self._most, self._name, self._init_fn = max_to_keep, checkpoint_name, init_fn
         self._step_counter, self._interval = step_counter, checkpoint_interval
         self._last_step: int | None = None
-        self._names = folder.recorded(Path(directory)) or [
-            name
-            for name in folder.numbered(Path(directory))
-            if name.rpartition("-")[0] == checkpoint_name
-        ]
+        names = folder.recorded(Path(directory)) or folder.numbered(Path(directory))
+        self._names = [name for name in names if self._is_own(name)]
+
+    def _is_own(self, name: str) -> bool:
+        """Those of another name, such as a second manager's, are never deleted."""
+        return name.rpartition("-")[0] == self._name
 
     @property
     def checkpoints(self) -> list[str]:
@@ -60,7 +61,7 @@ class CheckpointManager:
     @property
     def latest_checkpoint(self) -> str | None:
         """The path of the last save, or None."""
-        return self.checkpoints[-1] if self._names else None
+        return self.checkpoints[-1] if self._names else folder.latest_checkpoint(self.directory)
 
     def save(self, checkpoint_number: Any = None, check_interval: bool = True) -> str | None:
         """Save, delete the files that are now too old, and return the new one's path."""
@@ -73,11 +74,14 @@ class CheckpointManager:
         directory = Path(self.directory)
         storage.remove_leftovers(directory, f"{glob.escape(self._name)}-*")
         number = None if checkpoint_number is None else int(checkpoint_number)
+        if number is not None and number < 0:
+            raise ValueError(f"save: checkpoint_number cannot be negative, but is {number}.")
         path = self.checkpoint._write_counted(folder.path_in(self.directory, self._name), number)
         newest = Path(path).name
         names = [*(name for name in self._names if name != newest), newest]
         kept = names[-self._most :] if self._most else names
-        folder.record(directory, kept)  # first, so that the list never names a deleted file
+        others = [name for name in folder.recorded(directory) or () if not self._is_own(name)]
+        folder.record(directory, others + kept)  # first, so that it never names a deleted file
         self._names, self._last_step = kept, step
         for name in names[: -len(kept)]:
             (directory / f"{name}{storage.SUFFIX}").unlink(missing_ok=True)

@@ -59,8 +59,8 @@ class Batch(Stage):
     def _gathers(self) -> bool:
         return self.input.is_indexed()
 
-    def _join(self, index: int, column: Sequence[Tensor], backend: Backend) -> Tensor:
-        return _stacked(column, backend)
+    def _joined(self, rows: list[Element], backend: Backend) -> list[Tensor]:
+        return [_stacked(column, backend) for column in _columns(rows)]
 
     def stream_from(self, run: Run, skip: int) -> Iterator[Element]:
         source, size = self.input, self._rows
@@ -72,20 +72,38 @@ class Batch(Stage):
         # Single rows are too small to be worth a GPU's launches: the batch goes up in one piece.
         elements = source.elements(run.on(CPU), skip * size)
         while len(rows := list(itertools.islice(elements, size))) >= self._fewest:
-            joined = [self._join(i, x, run.backend) for i, x in enumerate(_columns(rows))]
-            yield nest.pack_sequence_as(rows[0], joined)
+            yield nest.pack_sequence_as(rows[0], self._joined(rows, run.backend))
 
 
-def _for_each_leaf(spec: Any, given: Any, argument: str) -> list[Any]:
-    """Spread an argument over the components. Lists in it are shapes, and so are leaves."""
-    if not nest.is_nested(spec):
-        return [given]
-    if not nest.is_nested(given):
-        return [given] * len(nest.flatten(spec))
-    if len(given) != len(spec):
-        raise ValueError(f"padded_batch: {argument} must have the structure of {spec}: {given}.")
-    pairs = zip(nest.children(spec), nest.children(given), strict=True)
+def _for_each_leaf(element: Any, given: Any, argument: str) -> list[Any]:
+    """Spread an argument over an element's components. A shape is a leaf, though it is a list."""
+    if not nest.is_nested(element) or not nest.is_nested(given):
+        return [given] * len(nest.flatten(element))
+    if len(given) != len(element):
+        raise ValueError(
+            f"padded_batch: {argument} needs an entry for each of {len(element)} components, "
+            f"but is {given}."
+        )
+    pairs = zip(nest.children(element), nest.children(given), strict=True)
     return [leaf for pair in pairs for leaf in _for_each_leaf(*pair, argument)]
+
+
+def _padded(column: Sequence[Tensor], wanted: Any, filler: Any, backend: Backend) -> Tensor:
+    dtype = column[0].dtype
+    wanted = TensorShape([None] * column[0].ndim) if wanted is None else wanted
+    for x in column:
+        pairs = zip(x._shape, wanted, strict=False)
+        if x.ndim != len(wanted) or any(most is not None and n > most for n, most in pairs):
+            raise InvalidArgumentError(
+                f"padded_batch: an element of shape {x._shape} does not fit in {wanted}."
+            )
+    shape = [max(x._shape[i] for x in column) if n is None else n for i, n in enumerate(wanted)]
+    with using(CPU, ()):
+        filler = 0 if filler is None else convert_to_tensor(filler, dtype)._host()
+    batch = np.full([len(column), *shape], filler, dtype._numpy)
+    for row, x in enumerate(column):
+        batch[(slice(row, row + 1), *(slice(n) for n in x._shape))] = x._host()
+    return backend.from_numpy(batch, dtype, copy=False)
 
 
 class PaddedBatch(Batch):
@@ -93,46 +111,27 @@ class PaddedBatch(Batch):
         self, source: Stage, rows: int, drops_remainder: bool, shapes: Any, fillers: Any
     ) -> None:
         super().__init__(source, rows, drops_remainder)
-        spec = source.spec()
-        self._shapes = [
-            None if shape is None else [None if n in (None, -1) else int(n) for n in _sizes(shape)]
-            for shape in _for_each_leaf(spec, shapes, "padded_shapes")
+        self._shapes, self._fillers = shapes, fillers
+
+    def _shapes_for(self, element: Any) -> list[TensorShape | None]:
+        return [
+            None if x is None else TensorShape([None if n == -1 else n for n in np.ravel(x)])
+            for x in _for_each_leaf(element, self._shapes, "padded_shapes")
         ]
-        fillers = _for_each_leaf(spec, fillers, "padding_values")
-        with using(CPU, ()):
-            self._fillers = [
-                0 if filler is None else convert_to_tensor(filler, part.dtype)._host()
-                for part, filler in zip(nest.flatten(spec), fillers, strict=True)
-            ]
 
     def _row_spec(self) -> Any:
         spec = self.input.spec()
-        pairs = zip(nest.flatten(spec), self._shapes, strict=True)
+        pairs = zip(nest.flatten(spec), self._shapes_for(spec), strict=True)
         parts = [x if shape is None else TensorSpec(shape, x.dtype) for x, shape in pairs]
         return nest.pack_sequence_as(spec, parts)
 
     def _gathers(self) -> bool:
         return False
 
-    def _join(self, index: int, column: Sequence[Tensor], backend: Backend) -> Tensor:
-        wanted, dtype = self._shapes[index], column[0].dtype
-        wanted = [None] * column[0].ndim if wanted is None else wanted
-        for x in column:
-            pairs = zip(x._shape, wanted, strict=False)
-            if x.ndim != len(wanted) or any(most is not None and n > most for n, most in pairs):
-                raise InvalidArgumentError(
-                    f"padded_batch: an element of shape {x._shape} does not fit in "
-                    f"{TensorShape(wanted)}."
-                )
-        shape = [max(x._shape[i] for x in column) if n is None else n for i, n in enumerate(wanted)]
-        batch = np.full([len(column), *shape], self._fillers[index], dtype._numpy)
-        for row, x in enumerate(column):
-            batch[(slice(row, row + 1), *(slice(n) for n in x._shape))] = x._host()
-        return backend.from_numpy(batch, dtype, copy=False)
-
-
-def _sizes(shape: Any) -> Any:
-    return shape if np.iterable(shape) else [shape]
+    def _joined(self, rows: list[Element], backend: Backend) -> list[Tensor]:
+        fillers = _for_each_leaf(rows[0], self._fillers, "padding_values")
+        triples = zip(_columns(rows), self._shapes_for(rows[0]), fillers, strict=True)
+        return [_padded(*triple, backend) for triple in triples]
 
 
 class Unbatch(Stage):

@@ -12,7 +12,7 @@ import numpy as np
 from cutape._core import nest
 from cutape._core.dispatch import init_scope
 from cutape._core.executor import Array, Backend
-from cutape._data.mapping import merged_spec
+from cutape._data.mapping import Map, merged_spec
 from cutape._data.stage import (
     CHUNK,
     INFINITE_CARDINALITY,
@@ -196,18 +196,27 @@ class Concatenate(Stage):
             self.size = INFINITE_CARDINALITY
         elif UNKNOWN_CARDINALITY not in sizes:
             self.size = sum(sizes)
-        first_types, second_types = (
-            nest.map_structure(lambda part: part.dtype, stage.spec()) for stage in self.inputs
-        )
-        if first_types != second_types:
-            raise TypeError(
-                "concatenate: the elements must agree in structure and dtype, but they are "
-                f"{first_types} and {second_types}."
-            )
+        # A map's spec costs a run of the user's code, so its elements are checked as they come.
+        if not any(isinstance(stage, Map) for stage in self.walk()):
+            _check_alike(first.spec(), second.spec())
 
     def spec(self) -> Any:
         return nest.map_structure(merged_spec, *(stage.spec() for stage in self.inputs))
 
     def stream(self, run: Run) -> Iterator[Element]:
-        for i, stage in enumerate(self.inputs):
-            yield from stage.elements(run.turning(i))
+        last = None
+        for last in self.inputs[0].elements(run.turning(0)):
+            yield last
+        for position, element in enumerate(self.inputs[1].elements(run.turning(1))):
+            if position == 0 and last is not None:
+                _check_alike(last, element)
+            yield element
+
+
+def _check_alike(*elements_or_specs: Any) -> None:
+    first, second = (nest.map_structure(lambda x: x.dtype, part) for part in elements_or_specs)
+    if first != second:
+        raise TypeError(
+            "concatenate: the elements must agree in structure and dtype, but they are "
+            f"{first} and {second}."
+        )
