@@ -330,7 +330,8 @@ def test_variables_and_arguments_may_live_on_another_device():
     with tf.device("/CPU:0"):
         v, x = tf.Variable([1.0, 2.0]), tf.ones(2)
     assert "GPU" in tf.function(lambda x: x * 2)(x).device
-    tf.function(lambda x: v.assign_add(x))(x)
+    with pytest.warns(tf.errors.SlowPathWarning, match="op by op"):
+        tf.function(lambda x: v.assign_add(x))(x)
     assert "CPU" in v.device
     assert_close(v, [2, 3])
 

@@ -91,6 +91,12 @@ def test_ops_run_where_the_block_says_and_variables_stay_where_they_are():
     assert_close(gradient(across, v), [12, 27])
 
 
+@pytest.mark.cuda
+def test_a_first_draw_on_the_cpu_leaves_later_steps_compiled():
+    script = "with tf.device('cpu'): tf.random.normal([2])\ntf.function(tf.random.normal)([2])"
+    assert run(script).stderr == ""
+
+
 @pytest.mark.simulated
 def test_two_gpus():
     script = """

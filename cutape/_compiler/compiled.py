@@ -84,7 +84,7 @@ class Trace:
         self._lock = threading.RLock()  # a step's memory serves one call at a time
         self._is_running = False
         variables = [variable for variable, _ in self.graph.reads + self.graph.writes]
-        self.is_scattered = any(v._value._owner is not self.backend for v in variables)
+        self.strays = [v.name for v in variables if v._value._owner is not self.backend]
 
     def step(self) -> Step:
         with self._lock:
@@ -95,7 +95,7 @@ class Trace:
     def __call__(self, given: list[Any]) -> Any:
         """`given` holds the call's tensors and NumPy arrays."""
         with self._lock:
-            if not (context.recorders or self.is_scattered or self._is_running):
+            if not (context.recorders or self.strays or self._is_running):
                 step, self._is_running = self._step or self.step(), True
                 try:
                     results = step([x if type(x) is Tensor else self._lend(x) for x in given])

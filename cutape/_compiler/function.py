@@ -20,6 +20,7 @@ from cutape._compiler.signature import TensorSpec, conform, describe, key_of, re
 from cutape._compiler.trace import CannotTrace, Tracer
 from cutape._core import nest
 from cutape._core.dispatch import context, executor, using
+from cutape._core.errors import SlowPathWarning
 from cutape._core.executor import Backend
 from cutape._core.settings import settings
 from cutape._ops.convert import as_tensor
@@ -194,7 +195,13 @@ class Function:
                     "only on its first. Make them outside it, or only if they do not exist yet."
                 )
             self._first_calls.add(key)
+        if trace.strays:
+            warnings.warn_explicit(self._about_strays(trace), SlowPathWarning, *user_lines()[0])
         return trace
+
+    def _about_strays(self, trace: Trace) -> str:
+        where = trace.backend.name
+        return f"{self._name} runs op by op: its variables {trace.strays} are not on {where}."
 
     def _give_up(self, obstacle: CannotTrace) -> _Eager:
         why = f"{obstacle.reason} at {obstacle.line}"
@@ -240,8 +247,8 @@ class Function:
             return f"{self._name} calls Python, so its first call runs eagerly. Ask again after it."
         if isinstance(entry, _Eager):
             return f"{self._name} runs eagerly: {entry.why}."
-        if entry.is_scattered:
-            return f"{self._name} runs op by op: it uses variables that are not on {backend.name}."
+        if entry.strays:
+            return self._about_strays(entry)
         return "\n".join([f"{self._name}:", *entry.step().describe()])
 
 

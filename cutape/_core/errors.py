@@ -33,7 +33,7 @@ class OutOfRangeError(OpError):
 
 
 class SlowPathWarning(RuntimeWarning):
-    """A fast way to use the GPU does not work on this machine, so a slower way is taken."""
+    """A fast way to use the GPU cannot be taken, so a slower one is."""
 
 
 def blame(error: Exception, line: object) -> Exception:

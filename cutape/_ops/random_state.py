@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cutape._core import dtypes
-from cutape._core.dispatch import apply, init_scope
+from cutape._core.dispatch import Context, apply, init_scope, using
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.primitive import Family, Primitive
 from cutape._core.tensor import Tensor, TensorLike
@@ -103,7 +103,8 @@ def stream(op: str, seed: Any = None) -> RandomState:
         return override.stream(op_seed)
     with _lock:
         if op_seed not in _streams:
-            _streams[op_seed] = RandomState(*_key(op_seed))
+            with using(Context.default_backend()):  # not wherever the first draw happens to be
+                _streams[op_seed] = RandomState(*_key(op_seed))
         return _streams[op_seed]
 
 

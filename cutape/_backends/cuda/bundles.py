@@ -9,7 +9,6 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-
 from cutape._backends.cuda.launch import Launch, Work
 from cutape._backends.cuda.planning import MAP_START, MapLaunch, ceil_div
 from cutape._backends.cuda.source import Kernel
@@ -56,7 +55,7 @@ class Bundle(Work):
     def __init__(self, jobs: Sequence[MapLaunch]) -> None:
         first = jobs[0]
         slots = capacity(first.kernel)
-        self.label = f"{len(jobs)} x {first.label}"
+        self.label, self.jobs = first.label, len(jobs)
         self.kernel = _bundled(first.kernel, slots)
         self._device, self._shapes = first.device, [job.shape for job in jobs]
         blocks = [ceil_div(job.threads_needed, _THREADS) for job in jobs]

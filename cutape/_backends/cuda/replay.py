@@ -16,6 +16,7 @@ from cupy.cuda import runtime
 from cutape._backends.cuda import copies, cublas, linking, transfer
 from cutape._backends.cuda.arrays import WIDEST_ACCESS, DeviceArray, layout_of
 from cutape._backends.cuda.backend import CudaBackend
+from cutape._backends.cuda.bundles import Bundle
 from cutape._backends.cuda.device import Device
 from cutape._backends.cuda.homes import home_of
 from cutape._backends.cuda.host_work import HostWork
@@ -228,8 +229,9 @@ class CudaStep:
         for entry, nbytes in zip(body, moved, strict=True):
             ops = Counter(name for name, _ in entry.origins)
             fused = ", ".join(name if n == 1 else f"{n} {name}" for name, n in ops.items())
-            where = next((line for _, line in entry.origins if line), "")
-            lines.append(f"  {nbytes / 1e6:>9.3f} MB  {entry.work.label} [{fused}]  {where}")
+            where = next((f"{line.path}:{line.number}" for _, line in entry.origins if line), "")
+            jobs = f"{entry.work.jobs} x " if isinstance(entry.work, Bundle) else ""
+            lines.append(f"{nbytes / 1e6:>9.3f} MB  {jobs}[{fused}]  {where}")
         return lines
 
 
