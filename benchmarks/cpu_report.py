@@ -84,7 +84,12 @@ def main() -> int:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 
-    data = provenance() | {"hardware": "", "size": arguments.size, "skipped": [], "failed": []}
+    data: dict[str, Any] = provenance() | {
+        "hardware": "",
+        "size": arguments.size,
+        "skipped": [],
+        "failed": [],
+    }
     data |= {"imports": {}, "steps": {}, "tenfold": {}, "ops": {}}
     arguments.out.mkdir(parents=True, exist_ok=True)
     for engine in arguments.engines:

@@ -26,7 +26,8 @@ discovery.discover = lambda: discovery.Discovery((), problem, {hardware})
 @pytest.mark.host
 @pytest.mark.parametrize("hardware", [True, False])
 def test_only_a_gpu_that_cannot_be_used_gets_a_warning_and_only_one(hardware):
-    script = "import warnings; warnings.simplefilter('always')\ntf.config.list_physical_devices(); print(tf.ones(2).device)"
+    script = "import warnings; warnings.simplefilter('always')\n"
+    script += "tf.config.list_physical_devices(); print(tf.ones(2).device)"
     result = run(UNUSABLE.format(hardware=hardware) + script)
     assert result.stdout.strip().endswith("CPU:0")
     assert result.stderr.count("The driver is too old.") == hardware

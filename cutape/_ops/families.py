@@ -75,10 +75,11 @@ def unary(
     def op(x: TensorLike, name: str | None = None) -> Tensor:
         if type(x) is not Tensor:
             x = as_tensor(x)
-        if x._owner is not context.host or x.dtype not in plain:
+        host: Any = context.host
+        if x._owner is not host or x.dtype not in plain:
             return apply(primitive, (x,))
         try:
-            out = Tensor(context.quietly(numpy, x._data), x._shape, plain[x.dtype], x._owner)
+            out = Tensor(context.quietly(numpy, x._data), x._shape, plain[x.dtype], host)
         except MemoryError:
             return apply(primitive, (x,))
         for recorder in context.recorders:
@@ -109,7 +110,8 @@ def binary(
             x = as_tensor(x, y.dtype)
         else:
             x, y = as_tensors((x, y))
-        host, dtype = context.host, x.dtype
+        host: Any = context.host
+        dtype = x.dtype
         if (
             x._owner is not host
             or y._owner is not host
@@ -121,7 +123,7 @@ def binary(
             data = context.quietly(numpy, x._data, y._data)
         except (ValueError, MemoryError):
             return apply(primitive, (x, y))
-        out = Tensor(data, data.shape, plain[dtype], x._owner)
+        out = Tensor(data, data.shape, plain[dtype], host)
         for recorder in context.recorders:
             recorder._record(primitive, (x, y), (), out)
         return out

@@ -37,9 +37,9 @@ def _sum_along(x: Any, axis: int) -> Any:
     return np.add.reduce(x, axis, keepdims=True)
 
 
-def numpy_sum(x: Any, axes: Axes, keepdims: bool) -> Any:
+def numpy_sum(x: Any, axes: Axes, keepdims: Any) -> Any:
     if x.size <= _LONGEST_CHAIN or x.dtype.kind != "f":
-        return np.add.reduce(x, axes, x.dtype, keepdims=keepdims)
+        return np.add.reduce(x, axis=axes, dtype=x.dtype, keepdims=keepdims)
     shape = reduced_shape(x.shape, axes, keepdims)
     if len(axes) > 1 and x.flags.c_contiguous and axes[-1] - axes[0] == len(axes) - 1:
         x, axes = x.reshape((*x.shape[: axes[0]], -1, *x.shape[axes[-1] + 1 :])), axes[:1]
@@ -52,11 +52,11 @@ def _count(shape: Shape, axes: Axes) -> int:
     return math.prod([shape[axis] for axis in axes])
 
 
-def _numpy_mean(x: Any, axes: Axes, keepdims: bool) -> Any:
+def _numpy_mean(x: Any, axes: Axes, keepdims: Any) -> Any:
     count = _count(x.shape, axes)
     if x.dtype.kind == "f":
         return numpy_sum(x, axes, keepdims) / count
-    total = np.add.reduce(x, axes, np.int64, keepdims=keepdims)
+    total = np.add.reduce(x, axis=axes, dtype=np.int64, keepdims=keepdims)
     return (np.sign(total) * (np.abs(total) // max(count, 1))).astype(x.dtype)
 
 
