@@ -101,6 +101,7 @@ from cutape._ops.elementwise import (
     subtract,
     tanh,
 )
+from cutape._ops.elementwise import divide as truediv
 from cutape._ops.gathering import (
     IndexedSlices,
     gather,
@@ -307,6 +308,7 @@ __all__ = [
     "tile",
     "train",
     "transpose",
+    "truediv",
     "uint8",
     "uint16",
     "uint32",

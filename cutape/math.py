@@ -47,6 +47,8 @@ from cutape._ops.elementwise import (
     subtract,
     tanh,
 )
+from cutape._ops.elementwise import divide as truediv
+from cutape._ops.elementwise import floormod as mod
 from cutape._ops.normalization import l2_normalize
 from cutape._ops.reductions import (
     argmax,
@@ -70,6 +72,7 @@ from cutape._ops.segments import (
     unsorted_segment_sqrt_n,
     unsorted_segment_sum,
 )
+from cutape._ops.softmax import log_softmax, softmax
 from cutape._ops.sorting import top_k
 from cutape._ops.special import digamma, erf, erfc, lgamma, xdivy, xlogy
 from cutape._ops.statistics import count_nonzero, reduce_logsumexp, reduce_std, reduce_variance
@@ -117,12 +120,14 @@ __all__ = [
     "log",
     "log1p",
     "log_sigmoid",
+    "log_softmax",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
     "maximum",
     "minimum",
+    "mod",
     "multiply",
     "multiply_no_nan",
     "negative",
@@ -149,6 +154,7 @@ __all__ = [
     "sign",
     "sin",
     "sinh",
+    "softmax",
     "softplus",
     "softsign",
     "sqrt",
@@ -158,6 +164,7 @@ __all__ = [
     "tan",
     "tanh",
     "top_k",
+    "truediv",
     "unsorted_segment_max",
     "unsorted_segment_mean",
     "unsorted_segment_min",
