@@ -1,6 +1,8 @@
 """Tensors, variables, conversion, and the errors that bad input gets."""
 
 import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -66,6 +68,7 @@ def test_arrays_of_any_order_convert():
         (lambda: tf.constant("text"), ValueError, "numbers or bools"),
         (lambda: tf.constant([1, 2, 3], shape=[2, 2]), TypeError, r"3 values.*\(2, 2\)"),
         (lambda: tf.zeros([2], "complex64"), TypeError, "complex64"),
+        (lambda: tf.ones(2).set_shape([None, 2]), ValueError, "set_shape"),
         (lambda: tf.zeros([-1]), Invalid, "zeros.*negative"),
         (lambda: tf.zeros([2.5]), TypeError, "integers"),
         (lambda: tf.ones(2) + tf.ones(3), Invalid, r"add.*\(2,\) and \(3,\)"),
@@ -124,6 +127,29 @@ def test_a_deep_copy_of_a_module_has_variables_of_its_own():
         ("module/w:0", 1),
         ("module/w:0", 2),
     ]
+
+
+def test_pickled_tensors_and_variables_come_back_as_new_ones():
+    x, v = tf.constant([1.0, 2.0]), tf.Variable([3.0, 4.0], name="v", trainable=False)
+    y, w = pickle.loads(pickle.dumps((x, v)))
+    assert (w.name, w.trainable, w.device, y.device) == (v.name, False, v.device, x.device)
+    assert_close(
+        [y, w.assign_add(y), v, gradient(lambda x: x * y, x)], [[1, 2], [4, 6], [3, 4], [1, 2]]
+    )
+
+
+def test_no_thread_s_addition_is_lost():
+    total = tf.Variable(0)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda _: total.assign_add(1, read_value=False), range(400))) == {None}
+    assert total == 400
+
+
+def test_a_dict_s_values_are_a_structure():
+    weights = {"b": tf.Variable(2.0), "a": tf.Variable(3.0)}
+    with tf.GradientTape() as tape:
+        loss = weights["a"] * weights["b"] ** 2
+    assert_close(tape.gradient(loss, weights.values()), [12, 4])
 
 
 def test_16_bit_ties_are_counted_past_the_range_of_the_dtype():

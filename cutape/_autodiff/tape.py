@@ -209,7 +209,7 @@ class GradientTape:
             )
 
     def _seeds(self, target: Any, output_gradients: Any) -> list[tuple[int, Tensor]]:
-        if target is None:
+        if any(y is None for y in nest.flatten(target)):
             raise TypeError("gradient: the target is None. Does the loss function return its loss?")
         targets = [y if isinstance(y, Operand) else as_tensor(y) for y in nest.flatten(target)]
         if output_gradients is None:

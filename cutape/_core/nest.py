@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence
 from typing import Any
 
 from cutape._core.shapes import TensorShape
 
 
 def is_nested(seq: Any) -> bool:
-    """Whether this is a list, a tuple or a mapping."""
-    return isinstance(seq, (list, tuple, dict, Mapping)) and not isinstance(seq, TensorShape)
+    """Whether this is a list, a tuple, a mapping, or a mapping's keys or values."""
+    return isinstance(seq, (list, tuple, dict, Mapping, MappingView)) and not isinstance(
+        seq, TensorShape
+    )
 
 
 def children(structure: Any) -> Sequence[Any]:
     if isinstance(structure, (list, tuple)):
         return structure
+    if isinstance(structure, MappingView):
+        return list(structure)  # type: ignore[call-overload]
     try:
         return [structure[key] for key in sorted(structure)]
     except TypeError:
@@ -28,6 +32,8 @@ def rebuild(structure: Any, items: list[Any]) -> Any:
     kind = type(structure)
     if isinstance(structure, (list, tuple)):
         return kind(*items) if hasattr(structure, "_fields") else kind(items)
+    if isinstance(structure, MappingView):
+        return items
     by_key = dict(zip(sorted(structure), items, strict=True))
     ordered = {key: by_key[key] for key in structure}
     if isinstance(structure, defaultdict):

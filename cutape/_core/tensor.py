@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from cutape._core.dtypes import DType
+from cutape._core.dtypes import DType, as_dtype
 from cutape._core.shapes import Shape, TensorShape
 
 if TYPE_CHECKING:
@@ -167,6 +167,14 @@ class Tensor(Operand):
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return self._alias()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self._host(),)
+
+    def set_shape(self, shape: Any) -> None:
+        """Check the shape against a declared one. It is always fully known, so nothing changes."""
+        if not self.shape.is_compatible_with(shape):
+            raise ValueError(f"set_shape: the shape {self._shape} does not fit {shape}.")
+
     def __repr__(self) -> str:
         return (
             f"<tf.Tensor: shape={self._shape}, dtype={self.dtype.name}, numpy={self._shown(repr)}>"
@@ -174,6 +182,12 @@ class Tensor(Operand):
 
     def __str__(self) -> str:
         return f"tf.Tensor({self._shown(str)}, shape={self._shape}, dtype={self.dtype.name})"
+
+
+def _unpickle(array: np.ndarray[Any, Any]) -> Tensor:
+    from cutape._core.dispatch import executor  # which is built on this module
+
+    return executor().from_numpy(array, as_dtype(array.dtype), copy=False)
 
 
 class Cell(Operand):

@@ -12,7 +12,7 @@ from cutape._core import dtypes
 from cutape._core.dispatch import context, executor
 from cutape._core.dtypes import DType, DTypeLike, as_dtype
 from cutape._core.executor import Array
-from cutape._core.shapes import as_shape
+from cutape._core.shapes import TensorShape, as_shape
 from cutape._core.tensor import Cell, Operand, Tensor, TensorLike
 
 _SEQUENCES = (list, tuple, range)
@@ -109,6 +109,8 @@ def as_tensor(value: TensorLike, hint: DType | None = None, truncate: bool = Fal
         return Tensor(array, (), hint, (context.chosen or executor()).backend)
     from_python = kind in _PYTHON_TYPES
     if isinstance(value, _SEQUENCES):
+        if kind is TensorShape and not len(value):
+            hint = hint or dtypes.int32
         kinds = set(map(type, _leaves(value)))
         if any(issubclass(item, Operand) for item in kinds):
             from cutape._ops.joining import stack  # which is built on this module

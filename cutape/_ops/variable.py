@@ -30,6 +30,7 @@ class _Scope(threading.local):
 
 
 _scope = _Scope()
+_updating = threading.RLock()  # so that no thread's assign_add is lost
 
 
 @contextlib.contextmanager
@@ -119,20 +120,45 @@ class Variable(Cell):
                     f"{op}: the variable {self.name} is {self.dtype.name} of shape {self._shape}, "
                     f"but the value is {new.dtype.name} of shape {new._shape}."
                 )
-            executor().write(self, combine(self._read(), new) if combine else new)
+            with _updating:
+                executor().write(self, combine(self._read(), new) if combine else new)
         return self
 
-    def assign(self, value: TensorLike, name: str | None = None) -> Variable:
-        """Replace the value by one of the same shape and dtype. Tapes do not record this."""
-        return self._update("assign", value)
+    def assign(
+        self,
+        value: TensorLike,
+        use_locking: bool = False,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Any:
+        """Replace the value by one of the same shape and dtype. Tapes do not record this.
 
-    def assign_add(self, delta: TensorLike, name: str | None = None) -> Variable:
+        Returns the variable, or None without `read_value`. Assignments always take a lock.
+        """
+        self._update("assign", value)
+        return self if read_value else None
+
+    def assign_add(
+        self,
+        delta: TensorLike,
+        use_locking: bool = False,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Any:
         """Add `delta` to the value."""
-        return self._update("assign_add", delta, add)
+        self._update("assign_add", delta, add)
+        return self if read_value else None
 
-    def assign_sub(self, delta: TensorLike, name: str | None = None) -> Variable:
+    def assign_sub(
+        self,
+        delta: TensorLike,
+        use_locking: bool = False,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Any:
         """Subtract `delta` from the value."""
-        return self._update("assign_sub", delta, subtract)
+        self._update("assign_sub", delta, subtract)
+        return self if read_value else None
 
     def _change(self, op: Callable[..., Tensor], where: Any, value: TensorLike) -> Variable:
         with using(recorders=()):
@@ -170,19 +196,24 @@ class Variable(Cell):
 
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refuse_in_place
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Variable:
-        twin = type(self).__new__(type(self))
-        with using(self._value._owner) if self._concrete() else contextlib.nullcontext():
-            Variable.__init__(twin, self, self._trainable)
-        twin._name = self._name
-        vars(twin).update(vars(self))
-        return twin
+    def __reduce__(self) -> tuple[Any, ...]:
+        value = Variable._read(self)
+        return _rebuild, (type(self), value, self._name, self._trainable), vars(self)
 
     def __repr__(self) -> str:
         return (
             f"<tf.Variable '{self.name}' shape={self._shape} dtype={self.dtype.name}, "
             f"numpy={self._shown(repr)}>"
         )
+
+
+def _rebuild(kind: type[Variable], value: Tensor, name: str, trainable: bool) -> Variable:
+    """For `copy` and `pickle`: a variable of its own, on the device that the value is on."""
+    twin = kind.__new__(kind)
+    with using(value._owner):
+        Variable.__init__(twin, value, trainable)
+    twin._name = name
+    return twin
 
 
 # Where each living ``variable[key]`` came from, by the tensor's number. It is kept here, and not in

@@ -27,22 +27,24 @@ class Home:
 
     def settle(self, variable: Cell, will_write: bool) -> None:
         """Put the variable's value here. If it is about to change, let nothing else see it."""
-        device, home = self.device, self.array
-        if variable._value._data.buffer is not self._tenant():
-            self._evict(self._tenant())
-            copies.copy(device, variable._value._data, home)
-            self._move_in(variable)
-        elif will_write:
-            former = self._tenant
-            self._move_in(variable)
-            try:
-                self._evict(former())
-            except ResourceExhaustedError:
-                self._move_in(variable, former())
-                raise
-        else:
+        is_here = variable._value._data.buffer is self._tenant()
+        if is_here and not will_write:
             return
-        variable._exposed = False
+        variable._exposed = False  # first, so that another thread's read is not forgotten
+        former = self._tenant
+        try:
+            if is_here:
+                self._move_in(variable)  # and so lets go of the tenant, unless a snapshot has it
+                self._evict(former())
+            else:
+                self._evict(former())
+                copies.copy(self.device, variable._value._data, self.array)
+                self._move_in(variable)
+        except ResourceExhaustedError:
+            variable._exposed = True
+            if is_here:
+                self._move_in(variable, former())
+            raise
 
     def _move_in(self, variable: Cell, tenant: Buffer | None = None) -> None:
         home = self.array
