@@ -1,5 +1,8 @@
 """A GPU tensor autodiff engine with TensorFlow's interface: ``import cutape as tf``."""
 
+import importlib as _importlib
+import typing as _typing
+
 # First, because everything else is written with the operators.
 import cutape._ops.operators as _operators  # noqa: F401
 
@@ -7,20 +10,16 @@ import cutape._ops.operators as _operators  # noqa: F401
 from cutape import (
     autodiff,
     config,
-    data,
     debugging,
     errors,
     experimental,
     image,
-    keras,
     linalg,
     math,
     nest,
     nn,
     random,
-    summary,
     test,
-    train,
 )
 from cutape._autodiff.batching import vectorized_map
 from cutape._autodiff.custom import custom_gradient, grad_pass_through
@@ -142,10 +141,40 @@ from cutape._ops.views import (
     stop_gradient,
     transpose,
 )
-from cutape.keras import initializers, losses, metrics, optimizers
-from cutape.keras._initializers import Ones as ones_initializer
-from cutape.keras._initializers import RandomNormal as random_normal_initializer
-from cutape.keras._initializers import Zeros as zeros_initializer
+
+if _typing.TYPE_CHECKING:
+    from cutape import data, keras, summary, train
+    from cutape.keras import initializers, losses, metrics, optimizers
+    from cutape.keras._initializers import Ones as ones_initializer
+    from cutape.keras._initializers import RandomNormal as random_normal_initializer
+    from cutape.keras._initializers import Zeros as zeros_initializer
+else:
+    # These are half of the package, so they load when they are first used.
+    _LAZY = {
+        "data": ".data",
+        "initializers": ".keras.initializers",
+        "keras": ".keras",
+        "losses": ".keras.losses",
+        "metrics": ".keras.metrics",
+        "ones_initializer": ".keras._initializers.Ones",
+        "optimizers": ".keras.optimizers",
+        "random_normal_initializer": ".keras._initializers.RandomNormal",
+        "summary": ".summary",
+        "train": ".train",
+        "zeros_initializer": ".keras._initializers.Zeros",
+    }
+
+    def __getattr__(name: str) -> _typing.Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'cutape' has no attribute {name!r}")
+        parent, _, leaf = _LAZY[name].rpartition(".")
+        module = _importlib.import_module(parent or _LAZY[name], __name__)
+        globals()[name] = value = getattr(module, leaf) if parent else module
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
+
 
 __version__ = "0.1.0"
 newaxis = None
