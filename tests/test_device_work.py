@@ -101,3 +101,27 @@ def test_uploads_do_not_wait_for_the_device():
     array = normal(100, 100)
     events = warm_events(lambda: tf.constant(array))
     assert (count(events, "upload"), count(events, "sync")) == (1, 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda x: tf.reshape(tf.transpose(tf.reshape(x, [128, -1])), [-1]),
+        lambda x: tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [-1]),
+        lambda x: tf.gather(tf.reshape(x, [-1, 128]), np.arange(256)[::-1]),
+        lambda x: gradient(lambda x: tf.nn.conv2d(x, x[0, :3, :3, :, None], 1, "SAME"), x),
+        lambda x: x * x[0, 0],
+        tf.nn.softmax,
+    ],
+    ids=["transpose", "heads", "gather", "im2col", "broadcast", "softmax"],
+)
+def test_kernels_that_move_data_use_whole_sectors_and_wide_accesses(op, dtype):
+    x = tf.cast(normal(2, 16, 16, 64), dtype)
+    kernels = [event for event in warm_events(lambda: op(x)) if event["kind"] == "kernel"]
+    large = [kernel for kernel in kernels if kernel["written"] >= x.numpy().nbytes]
+    assert large
+    for kernel in large:
+        moved = kernel["read"] + kernel["written"]
+        assert kernel["sector_bytes"] <= 1.1 * moved, kernel
+        assert moved >= 256 * kernel["requests"], kernel
