@@ -30,7 +30,8 @@ TIME_IMPORT = "import time; t = time.process_time(); import {}; print(time.proce
 
 def environment(**more: str) -> dict[str, str]:
     # OPENBLAS_CORETYPE would hold NumPy to older kernels than its peers get.
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+    # An outer pytest's settings could turn pytest-benchmark off.
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OPENBLAS_", "PYTEST_"))}
     return inherited | ONE_THREAD | NO_GPU | more
 
 
