@@ -22,6 +22,7 @@ from cutape._core import nest
 from cutape._core.dispatch import context, executor, using
 from cutape._core.errors import SlowPathWarning
 from cutape._core.executor import Backend
+from cutape._core.replicas import mode
 from cutape._core.settings import settings
 from cutape._ops.convert import as_tensor
 
@@ -136,7 +137,8 @@ class Function:
         tensors: list[Any] = []
         parts = [key_of(value, tensors) for value in call[0]]
         named = key_of(call[1], tensors) if call[1] else None
-        return (backend, settings.tensor_float_32, settings.deterministic, named, *parts), tensors
+        switches = settings.tensor_float_32, settings.deterministic
+        return (backend, switches, mode.replicas, named, *parts), tensors
 
     def _entry(self, key: Any, call: _Call, backend: Backend) -> Trace | _Eager | None:
         """None means that the call has to be rehearsed."""

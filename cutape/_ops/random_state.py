@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cutape._core import dtypes
+from cutape._core import dtypes, replicas
 from cutape._core.dispatch import Context, apply, init_scope, using
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.primitive import Family, Primitive
@@ -57,6 +57,8 @@ def initial_state(first: int, second: int) -> Any:
 class RandomState(Variable):
     """A variable that hands out one state after another."""
 
+    _is_mirrored = None  # streams are made on first use, which need not be on every replica
+
     def __init__(self, first: int, second: int) -> None:
         with init_scope():
             super().__init__(initial_state(first, second), trainable=False, name="random_state")
@@ -65,6 +67,8 @@ class RandomState(Variable):
         with _lock:  # two threads must never get the same state
             state = self._read()
             self.assign_add(_NEXT_DRAW)
+        if replicas.mode.replicas > 1:  # a key for each replica, from one state that all can save
+            return state + np.array([0, replicas.world.rank << 40, 0], np.int64)
         return state
 
 

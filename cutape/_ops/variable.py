@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from cutape._core import replicas
 from cutape._core.dispatch import context, executor, using
 from cutape._core.dtypes import DTypeLike, as_dtype
 from cutape._core.executor import Array
@@ -53,6 +54,7 @@ class Variable(Cell):
     """
 
     __slots__ = ("__dict__", "_name", "_trainable")
+    _is_mirrored: bool | None = False  # made equal on all replicas; None if it is never to be
 
     def __init__(
         self,
@@ -77,6 +79,8 @@ class Variable(Cell):
         self._home, self._exposed = None, True
         self._name = f"{_scope.prefix}{name or 'Variable'}:0"
         self._trainable = trainable is None or bool(trainable)
+        if replicas.mode.mirrors and self._is_mirrored is not None:
+            replicas.world.mirror(self)
 
     @property
     def name(self) -> str:
