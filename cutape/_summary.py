@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from cutape._core import dtypes
+from cutape._core import dtypes, replicas
 from cutape._core.dispatch import executor, using
 from cutape._core.executor import Array
 from cutape._core.tensor import Tensor, TensorLike
@@ -53,7 +53,10 @@ _defaults = _Defaults()
 
 
 class SummaryWriter:
-    """An event file. Nothing is queued: a value is in the file when `scalar` has run."""
+    """An event file. Nothing is queued: a value is in the file when `scalar` has run.
+
+    Of several replicas, only the first writes.
+    """
 
     def __init__(self, logdir: str | os.PathLike[str], suffix: str) -> None:
         try:
@@ -65,10 +68,13 @@ class SummaryWriter:
             ) from error
         if "://" in os.fspath(logdir):
             raise ValueError(f"create_file_writer: logdir must be a local folder, not {logdir}.")
-        Path(logdir).mkdir(parents=True, exist_ok=True)
         # TensorBoard reads a folder's files in the order of their names.
         name = f"events.out.tfevents.{time.time():017.6f}.{secrets.token_hex(4)}{suffix}"
-        self._file = Path(logdir, name).open("xb")  # noqa: SIM115 (it lives as long as the writer)
+        path, how = Path(os.devnull), "wb"
+        if replicas.world.rank == 0:
+            path, how = Path(logdir, name), "xb"
+            path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = path.open(how)
         weakref.finalize(self, self._file.close)
         self._records, self._event, self._lock = RecordWriter(self._file), Event, threading.Lock()
         self._write(file_version="brain.Event:2")
@@ -78,8 +84,9 @@ class SummaryWriter:
         with self._lock:
             if self._file.closed:
                 raise RuntimeError(f"The summary writer of {self._file.name} is closed.")
-            self._records.write(event.SerializeToString())
-            self._file.flush()
+            if replicas.world.rank == 0:  # the file may be older than the strategy
+                self._records.write(event.SerializeToString())
+                self._file.flush()
 
     @contextlib.contextmanager
     def as_default(self, step: TensorLike = None) -> Iterator[SummaryWriter]:
@@ -94,7 +101,7 @@ class SummaryWriter:
     def flush(self) -> None:
         """Wait until what was written is on the disk."""
         with self._lock:
-            if not self._file.closed:
+            if not self._file.closed and replicas.world.rank == 0:
                 os.fsync(self._file.fileno())
 
     def close(self) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cutape._backends.cpu.backend import CPU
+from cutape._backends.launcher import launch
 from cutape._core.dispatch import Context, context, using
 from cutape._core.executor import Backend
 
@@ -64,8 +65,14 @@ def _count_gpus() -> int:
     return len(found.gpus)
 
 
+def _own(gpus: list[int]) -> list[int]:
+    """Of the processes that a launcher started on this node, each takes one GPU."""
+    started = launch()
+    return [gpus[started.local_rank % len(gpus)]] if gpus and started and started.size > 1 else gpus
+
+
 def _visible_gpus() -> list[int]:
-    return list(range(_count_gpus())) if _visible is None else _visible
+    return _own(list(range(_count_gpus()))) if _visible is None else _visible
 
 
 def _gpu(index: int) -> Backend:
@@ -157,7 +164,7 @@ def set_visible_devices(
             )
     if device_type not in (None, "GPU"):
         return
-    numbers = [known.index(item) - 1 for item in chosen if item.device_type == "GPU"]
+    numbers = _own([known.index(item) - 1 for item in chosen if item.device_type == "GPU"])
     with _lock:
         if numbers != _visible_gpus() and (_default is not None or _gpus):
             raise RuntimeError("set_visible_devices: devices are in use. Call it before any op.")

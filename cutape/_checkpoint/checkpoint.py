@@ -13,7 +13,7 @@ from cutape._checkpoint import folder, objects, randomness, storage
 from cutape._checkpoint.restoring import Restoration, RestoreStatus
 from cutape._checkpoint.saving import collect
 from cutape._checkpoint.storage import PathLike
-from cutape._core import nest
+from cutape._core import nest, replicas
 from cutape._core.dispatch import using
 from cutape._module import Module
 from cutape._ops.variable import Variable
@@ -93,6 +93,8 @@ class Checkpoint(Module):
             return RestoreStatus(None)
         refuse_to_trace("it restores a checkpoint")
         path = storage.locate(save_path)
+        # Without a shared folder, the other replicas would find no file and quietly start afresh.
+        replicas.world.meet(f"restoring {path.name}")
         contents = storage.read(path)
         if _COUNTER in contents.values:
             _ = self.save_counter

@@ -10,6 +10,7 @@ from typing import Any
 
 from cutape._checkpoint import storage
 from cutape._checkpoint.storage import SUFFIX, PathLike
+from cutape._core import replicas
 from cutape._core.dtypes import DType, as_dtype
 from cutape._core.errors import DataLossError, NotFoundError
 
@@ -20,7 +21,10 @@ _TENSORFLOWS_ENDING = "/.ATTRIBUTES/VARIABLE_VALUE"
 def record(folder: Path, names: list[str]) -> None:
     """List the folder's checkpoints, oldest first. Call it once their files are whole."""
     text = json.dumps({"version": storage.VERSION, "checkpoints": names}, indent=2) + "\n"
-    storage.replace_file(folder / _LIST, lambda draft: draft.write_text(text, "utf-8"))
+    replicas.world.on_first(
+        "listing a checkpoint",
+        lambda: storage.replace_file(folder / _LIST, lambda draft: draft.write_text(text, "utf-8")),
+    )
 
 
 def _is_plain_name(name: Any) -> bool:

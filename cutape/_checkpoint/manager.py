@@ -11,6 +11,7 @@ from typing import Any
 from cutape._checkpoint import folder, storage
 from cutape._checkpoint.checkpoint import Checkpoint
 from cutape._checkpoint.storage import PathLike
+from cutape._core import replicas
 from cutape._untraceable import refuse_to_trace
 
 
@@ -71,8 +72,9 @@ class CheckpointManager:
             least = self._interval if check_interval else 1
             if 0 <= step - self._last_step < (least or 1):
                 return None
-        directory = Path(self.directory)
-        storage.remove_leftovers(directory, f"{glob.escape(self._name)}-*")
+        directory, is_writer = Path(self.directory), replicas.world.rank == 0
+        if is_writer:
+            storage.remove_leftovers(directory, f"{glob.escape(self._name)}-*")
         number = None if checkpoint_number is None else int(checkpoint_number)
         if number is not None and number < 0:
             raise ValueError(f"save: checkpoint_number cannot be negative, but is {number}.")
@@ -83,7 +85,7 @@ class CheckpointManager:
         others = [name for name in folder.recorded(directory) or () if not self._is_own(name)]
         folder.record(directory, others + kept)  # first, so that it never names a deleted file
         self._names, self._last_step = kept, step
-        for name in names[: -len(kept)]:
+        for name in names[: -len(kept)] if is_writer else ():
             (directory / f"{name}{storage.SUFFIX}").unlink(missing_ok=True)
         return path
 

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from cutape._core import replicas
 from cutape._core.errors import DataLossError, InvalidArgumentError, NotFoundError
 from cutape._core.executor import Array
 
@@ -76,6 +77,11 @@ def _text_checksum(text: str) -> str:
 
 
 def write(path: Path, contents: Contents) -> None:
+    """Of several replicas, which have the same values, only the first writes."""
+    replicas.world.on_first("saving a checkpoint", lambda: _write(path, contents))
+
+
+def _write(path: Path, contents: Contents) -> None:
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 

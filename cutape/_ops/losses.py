@@ -8,10 +8,12 @@ import numpy as np
 
 from cutape._core.dtypes import FLOATS
 from cutape._core.errors import InvalidArgumentError
+from cutape._core.replicas import mode
 from cutape._core.tensor import Operand, Tensor, TensorLike
 from cutape._ops import elementwise as ew
 from cutape._ops.activations import softplus
 from cutape._ops.blocks import in_blocks
+from cutape._ops.collectives import global_count
 from cutape._ops.convert import as_tensor, as_tensors
 from cutape._ops.elementwise import cast, multiply_no_nan, sigmoid
 from cutape._ops.families import common_dtype, composite
@@ -92,7 +94,10 @@ def compute_average_loss(
     sample_weight: TensorLike = None,
     global_batch_size: TensorLike = None,
 ) -> Tensor:
-    """Return the weighted sum of the losses over the size of the batch, by default axis 0."""
+    """Return the weighted sum of the losses over the size of the batch, by default axis 0.
+
+    Inside `distribute.Strategy.run`, that default is the sum over all replicas.
+    """
     op = "compute_average_loss"
     losses, dtype = widened(op, per_example_loss)
     if not losses._shape:
@@ -112,4 +117,11 @@ def compute_average_loss(
         elif weights.ndim == losses.ndim - 1:
             weights = with_shape(weights, (*weights._shape, 1))
         losses *= weights
-    return cast(ew.divide_no_nan(reduce_sum(losses), cast(count, losses.dtype)), dtype)
+    divisor = (global_count if global_batch_size is None else cast)(count, losses.dtype)
+    return cast(ew.divide_no_nan(reduce_sum(losses), divisor), dtype)
+
+
+def scale_regularization_loss(regularization_loss: TensorLike) -> Tensor:
+    """Return the sum of the penalties over the number of replicas, each of which adds them."""
+    losses, dtype = widened("scale_regularization_loss", regularization_loss)
+    return cast(reduce_sum(losses) / mode.replicas, dtype)

@@ -14,9 +14,11 @@ import cutape as tf
 from cutape._core import nest
 from cutape._core.dtypes import DTypeLike
 from cutape._core.executor import Array
+from cutape._core.replicas import mode
 from cutape._core.tensor import Tensor, TensorLike
 from cutape._module import Module
 from cutape._ops import variable
+from cutape._ops.collectives import global_count
 from cutape.keras import _arguments, _regularizers, _state, _symbolic
 from cutape.keras._names import class_name, refuse, unique_name
 from cutape.keras._policy import as_policy
@@ -125,7 +127,8 @@ class Layer(_state.Stateful):
         """A block that makes weights: they are named after this layer, and read as stored."""
         running, casting = _running.set((self._lineage(), None)), autocast.set(None)
         try:
-            yield
+            with self._mirroring():
+                yield
         finally:
             _running.reset(running)
             autocast.reset(casting)
@@ -326,7 +329,10 @@ class Layer(_state.Stateful):
 
         if self.activity_regularizer is not None:
             for y in filter(tf.is_tensor, nest.flatten(outputs)):
-                self.add_loss(self.activity_regularizer(y) / (y.shape[0] if y.ndim else 1))
+                penalty = tf.convert_to_tensor(self.activity_regularizer(y))
+                # The mean over replicas of rows, since `scale_regularization_loss` divides by them.
+                rows = global_count(y.shape[0] if y.ndim else 1, penalty.dtype) / mode.replicas
+                self.add_loss(tf.math.divide_no_nan(penalty, rows))
         if self.supports_masking or masks:
             self._pass_mask_on(outputs, first, given.get("mask"))
         if "_output_shapes" not in vars(self) and not _symbolic.is_dry_run():

@@ -8,7 +8,9 @@ from typing import Any
 import cutape as tf
 from cutape._core import nest
 from cutape._core.dtypes import DTypeLike
+from cutape._core.replicas import mode
 from cutape._core.tensor import Tensor, TensorLike
+from cutape._ops.collectives import global_count
 from cutape.keras import _loss_functions as functions
 from cutape.keras._names import class_name
 from cutape.keras._policy import as_policy
@@ -29,6 +31,7 @@ class Loss:
 
     `reduction` is ``"sum_over_batch_size"`` or ``"mean"``, ``"mean_with_sample_weight"``, ``"sum"``
     or ``"none"``. The inputs are cast to `dtype`, which is float32 under every policy.
+    Inside `distribute.Strategy.run` a mean is this replica's share of the global batch's mean.
     """
 
     def __init__(
@@ -63,14 +66,22 @@ class Loss:
         if sample_weight is not None:
             losses, weights = functions.per_example(losses, sample_weight)
             losses = losses * weights
-        if self.reduction in ("none", None) or not losses.ndim:
+        is_shared = mode.replicas > 1
+        if self.reduction in ("none", None) or not (losses.ndim or is_shared):
             return losses
-        if self.reduction == "sum" or not math.prod(losses.shape):
+        size: Any = math.prod(losses.shape)
+        if self.reduction == "sum" or not (size or is_shared):
             return tf.reduce_sum(losses)
         if self.reduction == "mean_with_sample_weight" and weights is not None:
             if counted is not None:
                 weights = tf.multiply(*functions.per_example(counted, weights))
             counted = weights
+        if is_shared:
+            wide = losses.dtype._wide
+            if counted is not None:
+                size = tf.reduce_sum(tf.broadcast_to(tf.cast(counted, wide), losses.shape))
+            total = tf.reduce_sum(tf.cast(losses, wide))
+            return tf.cast(tf.math.divide_no_nan(total, global_count(size, wide)), losses.dtype)
         if counted is None:
             return tf.reduce_mean(losses)
         return tf.math.divide_no_nan(tf.reduce_mean(losses), tf.reduce_mean(counted))

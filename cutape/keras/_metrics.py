@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import cutape as tf
+from cutape._core import replicas
 from cutape._core.dispatch import using
 from cutape._core.dtypes import DTypeLike
 from cutape._core.tensor import Tensor, TensorLike
+from cutape._ops.collectives import all_sum
 from cutape.keras import _loss_functions as functions
 from cutape.keras._names import class_name, unique_name
 from cutape.keras._policy import as_policy
@@ -17,8 +21,49 @@ from cutape.keras._tags import masks
 from cutape.keras._variable import Variable
 
 
+def _across_replicas(update_state: Callable[..., Any]) -> Callable[..., Any]:
+    """Every replica keeps the totals of all, so that any may read or save them by itself."""
+
+    @functools.wraps(update_state)
+    def update(self: Metric, *args: Any, **kwargs: Any) -> Any:
+        if replicas.mode.replicas == 1 or self._is_updating:  # through super()
+            return update_state(self, *args, **kwargs)
+        parts = [self, *(x for x in self.submodules if isinstance(x, Metric))]
+        with using(recorders=()):
+            before = {v._id: v.read_value() for v in self.variables}
+            for v in self.variables:
+                v.assign(tf.zeros_like(v))
+        for part in parts:
+            part._is_updating = True
+        try:
+            result = update_state(self, *args, **kwargs)
+            with using(recorders=()):
+                sums = all_sum(self.variables, f"updating a {type(self).__name__} metric")
+                for v, total in zip(self.variables, sums, strict=True):
+                    v.assign(total + before.pop(v._id, 0))
+            return result
+        finally:
+            for part in parts:
+                part._is_updating = False
+            for v in self.variables:
+                if v._id in before:  # after an error
+                    v.assign(before[v._id])
+
+    return update
+
+
 class Metric(Stateful):
-    """A base class. A subclass makes variables, and defines `update_state` and `result`."""
+    """A base class. A subclass makes variables, and defines `update_state` and `result`.
+
+    Inside `distribute.Strategy.run`, what each replica adds to the variables is summed.
+    """
+
+    _is_updating = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "update_state" in vars(cls):
+            cls.update_state = _across_replicas(cls.update_state)  # type: ignore[method-assign]
 
     def __init__(self, dtype: DTypeLike = None, name: str | None = None) -> None:
         self._name = name or unique_name(class_name(type(self)))

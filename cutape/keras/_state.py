@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cutape._core.executor import Array
+from cutape._core.replicas import mode
 from cutape._core.tensor import next_id
 from cutape._module import Module
 from cutape._ops.variable import Variable
@@ -31,12 +32,17 @@ class Stateful(Module):
     _id: int
     _joined: dict[str, int]  # when each attribute that may hold members was set
     _added: list[Variable]  # by `add_weight` and the like, which need no attribute
+    _made_in_scope: bool  # of a strategy with several replicas
     _on_built: Callable[[], None] | None = None  # a checkpoint that waits for the variables
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         self = super().__new__(cls)
-        vars(self).update(_id=next_id(), _joined={}, _added=[])
+        vars(self).update(_id=next_id(), _joined={}, _added=[], _made_in_scope=mode.mirrors)
         return self
+
+    def _mirroring(self) -> Any:
+        """A block that makes this object's variables, perhaps after its scope has ended."""
+        return mode.set(mirrors=mode.mirrors or self._made_in_scope)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not isinstance(value, _TRACKED):

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from cutape._backends.cuda import copies, cublas, gathering, launch, patches, scans, sorting
+from cutape._backends.cuda import copies, cublas, gathering, launch, nccl, patches, scans, sorting
 from cutape._backends.cuda.arrays import DeviceArray
 from cutape._backends.cuda.launch import Launch, Queue
 from cutape._backends.cuda.planning import ceil_div
@@ -69,4 +69,5 @@ KERNELS: dict[str, Callable[..., None]] = {
     "recurrence": partial(scans.scan, "Sum"),
     "patches": patches.patches,
     "overlap_add": patches.overlap_add,
+    "all_sum": nccl.all_sum,
 }

@@ -6,8 +6,11 @@ import math
 from typing import Any
 
 import cutape as tf
+from cutape._core.dispatch import using
+from cutape._core.replicas import mode
 from cutape._core.shapes import Shape, as_axes
 from cutape._core.tensor import Tensor
+from cutape._ops.collectives import all_sum
 from cutape._ops.normalization import layer_norm
 from cutape.keras._layer import Layer
 from cutape.keras._layers.checks import check_shape, positive
@@ -89,11 +92,27 @@ def _standardized(x: Tensor, axes: tuple[int, ...], epsilon: float) -> Tensor:
     return (x - mean) * tf.math.rsqrt(variance + epsilon)
 
 
-def _masked_moments(x: Tensor, axes: tuple[int, ...], mask: Tensor) -> tuple[Tensor, Tensor]:
+def _masked_moments(
+    x: Tensor, axes: tuple[int, ...], mask: Tensor, is_global: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the variance and the count. With `is_global`, those of all replicas together."""
+
+    def totals(*parts: Tensor) -> list[Tensor]:
+        sums = [tf.reduce_sum(part, axes, keepdims=True) for part in parts]
+        return all_sum(sums, "normalising a batch") if is_global else sums
+
     mask = tf.broadcast_to(mask, x.shape)
-    count = tf.maximum(tf.reduce_sum(tf.cast(mask, x.dtype), axes, keepdims=True), 1)
-    mean = tf.reduce_sum(tf.where(mask, x, 0), axes, keepdims=True) / count
-    return mean, tf.reduce_sum(tf.square(tf.where(mask, x - mean, 0)), axes, keepdims=True) / count
+    count, total = totals(tf.cast(mask, x.dtype), tf.where(mask, x, 0))
+    mean = total / tf.maximum(count, 1)
+    (squares,) = totals(tf.square(tf.where(mask, x - mean, 0)))
+    return mean, squares / tf.maximum(count, 1), count
+
+
+def _pooled(mean: Tensor, variance: Tensor, count: Tensor) -> list[Tensor]:
+    """Each replica's statistics, averaged with its count as the weight."""
+    with using(recorders=()):
+        *sums, count = all_sum([mean * count, variance * count, count], "pooling batch statistics")
+        return [x / tf.maximum(count, 1) for x in sums]
 
 
 class LayerNormalization(_Normalization):
@@ -139,7 +158,8 @@ class GroupNormalization(_Normalization):
 class BatchNormalization(_Normalization):
     """Normalises each channel by the batch's statistics in training, else by their moving means.
 
-    A frozen layer always uses the moving means, and leaves them as they are.
+    A frozen layer always uses the moving means, and leaves them as they are. Each replica of a
+    strategy normalises by its own part of the batch, or with `synchronized` by the whole.
     """
 
     def __init__(
@@ -152,10 +172,11 @@ class BatchNormalization(_Normalization):
         *,
         moving_mean_initializer: Any = "zeros",
         moving_variance_initializer: Any = "ones",
+        synchronized: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(axis, epsilon, center, scale, **kwargs)
-        self.momentum = momentum
+        self.momentum, self.synchronized = momentum, synchronized
         self.moving_mean_initializer = moving_mean_initializer
         self.moving_variance_initializer = moving_variance_initializer
 
@@ -169,20 +190,26 @@ class BatchNormalization(_Normalization):
             )
         )
 
-    def _batch_moments(self, x: Tensor, axes: tuple[int, ...], mask: Any) -> tuple[Tensor, Tensor]:
+    def _batch_moments(self, x: Tensor, axes: tuple[int, ...], mask: Any) -> Any:
+        """The mean and the variance, each as a pair: to normalise by, and to move toward."""
         others = tuple(axis for axis in range(x.ndim) if axis not in axes)
-        if mask is None:
-            return tf.nn.moments(x, others, keepdims=True)
-        return _masked_moments(x, others, tf.expand_dims(tf.cast(mask, tf.bool), axes[0]))
+        is_shared = mode.replicas > 1
+        if mask is None and not is_shared:
+            return [(y, y) for y in tf.nn.moments(x, others, keepdims=True)]
+        mask = True if mask is None else tf.expand_dims(tf.cast(mask, tf.bool), axes[0])
+        *own, count = _masked_moments(x, others, mask, is_shared and self.synchronized)
+        pooled = _pooled(own[0], own[1], count) if is_shared and not self.synchronized else own
+        return zip(own, pooled, strict=True)
 
     def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Tensor:
         x, axes = self._widened(inputs)
         moving = self.moving_mean, self.moving_variance
         moments = [self._along(v, x, axes) for v in moving]
         # An empty batch has no statistics, and would leave NaN in the moving ones for good.
-        if self.trainable and 0 not in x._shape and (tf.is_tensor(training) or training):
-            for i, new in enumerate(self._batch_moments(x, axes, mask)):
-                moved = moments[i] * self.momentum + new * (1 - self.momentum)
+        has_rows = 0 not in x._shape or mode.replicas > 1  # then another replica has some
+        if self.trainable and has_rows and (tf.is_tensor(training) or training):
+            for i, (new, goal) in enumerate(self._batch_moments(x, axes, mask)):
+                moved = moments[i] * self.momentum + goal * (1 - self.momentum)
                 if tf.is_tensor(training):
                     moved, new = (tf.where(training, y, moments[i]) for y in (moved, new))
                 moving[i].assign(tf.cast(tf.reshape(moved, self._sizes), moving[i].dtype))

@@ -17,6 +17,7 @@ from cutape._ops import variable
 from cutape.keras import _state
 from cutape.keras._names import class_name, refuse, unique_name
 from cutape.keras._optimizers import fusion
+from cutape.keras._optimizers.replicated import summed
 from cutape.keras._optimizers.schedules import LearningRateSchedule
 from cutape.keras._variable import Variable
 
@@ -180,7 +181,7 @@ class Optimizer(_state.Stateful):
         name: str | None = None,
     ) -> Variable:
         """Make a variable that belongs to this optimizer."""
-        with tf.init_scope(), tf.name_scope(f"{self.name}/"):
+        with tf.init_scope(), tf.name_scope(f"{self.name}/"), self._mirroring():
             self._added.append(new := Variable(initializer, shape, dtype, False, name=name))
         return new
 
@@ -265,9 +266,7 @@ class Optimizer(_state.Stateful):
                     "optimizer, or first call optimizer.build(all_variables)."
                 )
             self._add_missing_slots()
-            # Gradients from several replicas are to be summed here: before they are unscaled,
-            # checked for overflow or clipped, so that every replica takes the same step.
-            fusion.take_step(self, gradients, present)
+            fusion.take_step(self, summed(self, gradients, present), present)
 
     def _innermost(self) -> Optimizer:
         """The optimizer with the update rule and the learning rate, if this one wraps another."""

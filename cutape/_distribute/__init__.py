@@ -1,0 +1,1 @@
+"""Data-parallel training, with one process for each replica."""
