@@ -143,7 +143,7 @@ from cutape._ops.views import (
 )
 
 if _typing.TYPE_CHECKING:
-    from cutape import data, keras, summary, train
+    from cutape import data, distribute, keras, summary, train
     from cutape.keras import initializers, losses, metrics, optimizers
     from cutape.keras._initializers import Ones as ones_initializer
     from cutape.keras._initializers import RandomNormal as random_normal_initializer
@@ -152,6 +152,7 @@ else:
     # These are half of the package, so they load when they are first used.
     _LAZY = {
         "data": ".data",
+        "distribute": ".distribute",
         "initializers": ".keras.initializers",
         "keras": ".keras",
         "losses": ".keras.losses",
@@ -225,6 +226,7 @@ __all__ = [
     "data",
     "debugging",
     "device",
+    "distribute",
     "divide",
     "einsum",
     "ensure_shape",

@@ -25,6 +25,7 @@ from cutape._ops.layers import bias_add, dropout
 from cutape._ops.losses import (
     compute_average_loss,
     l2_loss,
+    scale_regularization_loss,
     sigmoid_cross_entropy_with_logits,
     weighted_cross_entropy_with_logits,
 )
@@ -65,6 +66,7 @@ __all__ = [
     "moments",
     "relu",
     "relu6",
+    "scale_regularization_loss",
     "selu",
     "sigmoid",
     "sigmoid_cross_entropy_with_logits",
