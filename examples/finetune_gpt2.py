@@ -1,4 +1,7 @@
-"""Fine-tune GPT-2 on a text file, and sample from it. Run it again to resume."""
+"""Fine-tune GPT-2 on a text file, and sample from it. Run it again to resume.
+
+Under `mpiexec -n N` it trains on N GPUs, which share each batch.
+"""
 
 from __future__ import annotations
 
@@ -77,22 +80,27 @@ def sample(model: GPT2, prompt: Sequence[int], count: int, context: int) -> list
 
 
 def finetune(args: argparse.Namespace) -> dict[str, Any]:
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()  # without a launcher, one replica
+    is_chief = strategy.cluster_resolver.task_id == 0
+    say: Any = print if is_chief else lambda text: None
     text = read_text(args.text) if args.text else "\n".join(topics.values())
     folder = model_folder(args.model)
     tokenizer = load_tokenizer(folder)
     tokens = tokenizer.encode(text).ids
     rows, held_out = windows(tokens, args.text or "The text", args.context, args.batch_size)
-    print(f"{len(tokens):,} tokens, in {len(rows):,} windows and {len(held_out)} held out")
+    say(f"{len(tokens):,} tokens, in {len(rows):,} windows and {len(held_out)} held out")
 
     tf.random.set_seed(args.seed)
     tf.keras.mixed_precision.set_global_policy(args.precision)
-    model = GPT2.from_folder(folder)
+    with strategy.scope():
+        model = GPT2.from_folder(folder)
+        optimizer = tf.keras.optimizers.AdamW(weight_decay=0.01, global_clipnorm=1.0)
     if args.context > model.config.n_positions:
         raise ValueError(f"--context can be at most {model.config.n_positions} for this model.")
-    optimizer = tf.keras.optimizers.AdamW(weight_decay=0.01, global_clipnorm=1.0)
     optimizer.exclude_from_weight_decay([v for v in model.weights if v.ndim == 1])
     dataset = tf.data.Dataset.from_tensor_slices(rows).shuffle(len(rows)).repeat()
-    batches = iter(dataset.batch(args.batch_size).prefetch(tf.data.AUTOTUNE))
+    dataset = dataset.batch(args.batch_size).prefetch(tf.data.AUTOTUNE)
+    batches = iter(strategy.experimental_distribute_dataset(dataset))
 
     job = [zlib.crc32(np.array(tokens, np.int32).tobytes()), args.context, args.batch_size]
     checkpoint = tf.train.Checkpoint(
@@ -105,24 +113,28 @@ def finetune(args: argparse.Namespace) -> dict[str, Any]:
                 f"{args.checkpoints} holds a run with another text, --context or --batch-size. "
                 "Use those again, or give --checkpoints a new folder."
             )
-        print(f"Resuming from {manager.latest_checkpoint}")
+        say(f"Resuming from {manager.latest_checkpoint}")
     optimizer.learning_rate = args.learning_rate
 
     def loss_on(batch: tf.Tensor, training: bool) -> tf.Tensor:
         return next_token_loss(model(batch[:, :-1], training=training), batch[:, 1:])
 
-    @tf.function
-    def train_step(batch: tf.Tensor) -> tf.Tensor:
+    def replica_step(batch: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
             loss = loss_on(batch, training=True)
         optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
         return loss
 
+    @tf.function
+    def train_step(batch: tf.Tensor) -> tf.Tensor:
+        return strategy.reduce("SUM", strategy.run(replica_step, (batch,)), axis=None)
+
     def held_out_loss() -> float:
         return float(tf.reduce_mean([loss_on(tf.constant([row]), False) for row in held_out]))
 
     before, done = held_out_loss(), int(optimizer.iterations)
-    progress = trange(done + 1, args.steps + 1, initial=done, total=args.steps, desc="Training")
+    bar = {"initial": done, "total": args.steps, "desc": "Training", "disable": not is_chief}
+    progress = trange(done + 1, args.steps + 1, **bar)
     for step in progress:
         loss = train_step(next(batches))
         if step % 10 == 0:  # reading the loss waits for the device
@@ -130,7 +142,9 @@ def finetune(args: argparse.Namespace) -> dict[str, Any]:
         if step % args.save_every == 0 or step == args.steps:
             manager.save(step)
     after = held_out_loss()
-    print(f"Held-out loss: {before:.3f} before, {after:.3f} after")
+    say(f"Held-out loss: {before:.3f} before, {after:.3f} after")
+    if not is_chief:
+        return {"before": before, "after": after}
 
     prompt = tokenizer.encode(args.prompt or "\n").ids
     written = tokenizer.decode(sample(model, prompt, args.sample_tokens, args.context))
@@ -146,7 +160,7 @@ def main(argv: Sequence[str] | None = None) -> dict[str, Any]:
     add("--checkpoints", type=Path, default=Path("gpt2-checkpoints"), help="a folder for this run")
     add("--steps", type=at_least(0), default=200, help="in all, counting those before a resume")
     add("--save-every", type=at_least(1), default=100, help="steps between checkpoints")
-    add("--batch-size", type=at_least(1), default=4, help="windows in a step")
+    add("--batch-size", type=at_least(1), default=4, help="windows in a step, over all GPUs")
     add("--context", type=at_least(1), default=128, help="tokens in a window")
     add("--learning-rate", type=at_least(0.0), default=1e-4, help="of AdamW")
     add("--precision", choices=["float32", "mixed_bfloat16"], default="float32", help="the policy")

@@ -82,11 +82,12 @@ class Block(layers.Layer):
 
     def attend(self, x: tf.Tensor) -> tf.Tensor:
         batch, steps, width = x.shape
+        size = width // self.heads  # not -1, which is ambiguous for a replica with an empty batch
         query, key, value = (
-            tf.transpose(tf.reshape(part, (batch, steps, self.heads, -1)), (0, 2, 1, 3))
+            tf.transpose(tf.reshape(part, (batch, steps, self.heads, size)), (0, 2, 1, 3))
             for part in tf.split(self.attn["c_attn"](x), 3, axis=-1)
         )
-        scores = tf.matmul(query, key, transpose_b=True) * (width // self.heads) ** -0.5
+        scores = tf.matmul(query, key, transpose_b=True) * size**-0.5
         is_past = tf.range(steps)[:, None] >= tf.range(steps)
         weights = self.attention_dropout(tf.nn.softmax(tf.where(is_past, scores, -math.inf)))
         return self.attn["c_proj"](tf.reshape(tf.transpose(weights @ value, (0, 2, 1, 3)), x.shape))
@@ -158,6 +159,7 @@ class GPT2(tf.keras.Model):
 
 
 def next_token_loss(logits: tf.Tensor, targets: Any) -> tf.Tensor:
-    """The mean cross-entropy, in nats."""
+    """The mean cross-entropy, in nats. Inside `strategy.run`, this replica's share of it."""
     wide = tf.cast(logits, tf.float32)
-    return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(targets, wide))
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, wide)
+    return tf.nn.compute_average_loss(losses) / losses.shape[1]

@@ -10,13 +10,10 @@ from tools import api_reference
 
 pytestmark = pytest.mark.host
 
-NOT_PROMISED = {"# Several GPUs"}
-
 
 def promised_names():
-    sections = (Path(__file__).parent / "conformance" / "api.txt").read_text().split("\n\n")
-    kept = [lines for lines in map(str.splitlines, sections) if lines[0] not in NOT_PROMISED]
-    return [line for lines in kept for line in lines if not line.startswith("#")]
+    lines = (Path(__file__).parent / "conformance" / "api.txt").read_text().splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
 
 
 def resolves(name):

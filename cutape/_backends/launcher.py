@@ -1,9 +1,14 @@
-"""What `mpiexec` or `srun` tells a process through its environment, before MPI is loaded."""
+"""What `mpiexec` or `srun` tells a process through its environment, and how a failed job ends."""
 
 from __future__ import annotations
 
+import contextlib
 import os
-from typing import NamedTuple
+import sys
+import time
+from typing import Any, NamedTuple, NoReturn
+
+from cutape._core import replicas
 
 # The variables for the job's size and for the rank on the node. Slurm's come after those of MPI's
 # own launchers, which may use srun to start one helper on each node.
@@ -14,6 +19,8 @@ _LAUNCHERS = (
     ("SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),  # SLURM_NTASKS is set without srun too
     ("PMI_SIZE", "PMI_RANK"),
 )
+_LAST_WORDS = 0.5  # seconds for the launcher to pass on what a failing replica printed
+_LONGEST_ABORT = 10  # seconds
 
 
 class Launch(NamedTuple):
@@ -29,5 +36,41 @@ def launch() -> Launch | None:
     return None
 
 
-def is_one_of_several() -> bool:
-    return (found := launch()) is not None and found.size > 1
+def end_job() -> NoReturn:
+    import signal
+
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):  # it may be closed
+            stream.flush()
+    time.sleep(_LAST_WORDS)
+    # MPICH's launcher overlooks the end of a process that never started MPI, so this starts it if
+    # need be. That waits for the others, which may be far behind: the alarm ends the wait.
+    if hasattr(signal, "alarm"):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_LONGEST_ABORT)
+    try:
+        from mpi4py import MPI
+
+        MPI.COMM_WORLD.Abort(1)
+    finally:
+        os._exit(1)
+
+
+def end_job_on_errors() -> None:
+    """Make an uncaught exception end every replica, once it has been printed."""
+    show = sys.excepthook
+
+    def hook(*exception: Any) -> None:
+        try:
+            if (world := replicas.world) is not replicas.ALONE:
+                print(f"Replica {world.rank} of {world.size} failed:", file=sys.stderr)
+            show(*exception)
+        finally:
+            end_job()
+
+    sys.excepthook = hook
+
+
+# At import, since a replica may fail before its program first mentions `distribute`.
+if (_started := launch()) and _started.size > 1:
+    end_job_on_errors()

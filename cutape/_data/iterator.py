@@ -101,7 +101,7 @@ class _Bookmark(Variable):
             super().__init__(np.array(words, np.int64), trainable=False, name="bookmark")
         self._iterator = iterator
 
-    def assign(self, value: TensorLike, name: str | None = None) -> Variable:
+    def assign(self, value: TensorLike, *args: Any, **kwargs: Any) -> Any:
         self._iterator._stop()
         self._iterator._aim(np.asarray(value).tolist())
-        return super().assign(value)
+        return super().assign(value, *args, **kwargs)

@@ -1,15 +1,14 @@
-"""The world of a launched job, on mpi4py, and how the job ends when one replica fails."""
+"""The world of a launched job, on mpi4py."""
 
 from __future__ import annotations
 
 import atexit
 import os
-import signal
 import sys
 import time
 import zlib
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from cutape._core.dispatch import using
 from cutape._core.executor import Array
 
 _BUSY_WAIT = 0.05  # seconds, after which a waiting replica sleeps between looks
-_LAST_WORDS = 0.5  # seconds for the launcher to pass on what a failing replica printed
 
 
 def _differences(doings: list[str]) -> str:
@@ -95,35 +93,7 @@ class MpiWorld(replicas.World):
                 self.meet("ending its program")
             except RuntimeError as error:
                 print(error, file=sys.stderr)
-                _end_job()
-
-
-def _end_job() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        stream.flush()
-    time.sleep(_LAST_WORDS)
-    if isinstance(world := replicas.world, MpiWorld):
-        world._mpi.COMM_WORLD.Abort(1)
-    # The others may be waiting for this one to start MPI. To MPICH's launcher, a process that
-    # never did has failed only if a signal ended it.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.raise_signal(signal.SIGTERM)
-    os._exit(1)
-
-
-def end_job_on_errors() -> None:
-    """Make an uncaught exception end every replica, once it has been printed."""
-    show = sys.excepthook
-
-    def hook(*exception: Any) -> None:
-        try:
-            if (world := replicas.world) is not replicas.ALONE:
-                print(f"Replica {world.rank} of {world.size} failed:", file=sys.stderr)
-            show(*exception)
-        finally:
-            _end_job()
-
-    sys.excepthook = hook
+                launcher.end_job()
 
 
 def join() -> replicas.World:
@@ -146,9 +116,5 @@ def join() -> replicas.World:
         )
     replicas.world = world = MpiWorld(MPI)
     atexit.register(world.leave)
-    end_job_on_errors()  # again, in case the program has set a hook of its own since the import
+    launcher.end_job_on_errors()  # again: the program may have set a hook since the import
     return world
-
-
-if launcher.is_one_of_several():
-    end_job_on_errors()
