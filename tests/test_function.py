@@ -124,6 +124,11 @@ def test_empty_tensors_pass_through():
     assert_close(got, [np.ones(3), [-np.inf] * 2, np.zeros((0, 2)), np.zeros((2, 2))])
 
 
+def test_an_empty_batch_can_be_pooled():
+    step = tf.function(lambda x: gradient(lambda x: tf.nn.max_pool2d(x, 2, 2, "VALID"), x))
+    assert step(tf.zeros([0, 4, 4, 3])).shape == (0, 4, 4, 3)
+
+
 def test_a_failed_trace_changes_nothing():
     v = tf.Variable(1.0)
 

@@ -63,8 +63,10 @@ def _simplify_elementwise(node: Node) -> Node:
 
 def _simplify_reduction(node: Node) -> Node:
     (x,) = node.inputs
+    if x.size == node.size:
+        return _reshaped(x, node.shape)
     if x.size:
-        return _reshaped(x, node.shape) if x.size == node.size else node
+        return node
     nothing = Tensor(np.empty(0, x.dtype._numpy), (0,), x.dtype, CPU)
     return _spread(
         _constant(CPU.run(node.what, [nothing], ((0,), False))._host(), node), node.shape
