@@ -7,28 +7,11 @@ import typing as _typing
 import cutape._ops.operators as _operators  # noqa: F401
 
 # isort: split
-from cutape import (
-    autodiff,
-    config,
-    debugging,
-    errors,
-    experimental,
-    image,
-    linalg,
-    math,
-    nest,
-    nn,
-    random,
-    test,
-)
 from cutape._autodiff.batching import vectorized_map
 from cutape._autodiff.custom import custom_gradient, grad_pass_through
 from cutape._autodiff.recompute import recompute_grad
 from cutape._autodiff.tape import GradientTape, UnconnectedGradients
 from cutape._backends.placement import device
-from cutape._compiler.function import executing_eagerly, function
-from cutape._compiler.host_ops import numpy_function, print, py_function
-from cutape._compiler.signature import TensorSpec
 from cutape._core.dispatch import init_scope
 from cutape._core.dtypes import (
     DType,
@@ -143,24 +126,63 @@ from cutape._ops.views import (
 )
 
 if _typing.TYPE_CHECKING:
-    from cutape import data, distribute, keras, summary, train
+    from cutape import (
+        autodiff,
+        config,
+        data,
+        debugging,
+        distribute,
+        errors,
+        experimental,
+        image,
+        keras,
+        linalg,
+        math,
+        nest,
+        nn,
+        random,
+        summary,
+        test,
+        train,
+    )
+    from cutape._compiler.function import executing_eagerly, function
+    from cutape._compiler.host_ops import numpy_function, print, py_function
+    from cutape._compiler.signature import TensorSpec
     from cutape.keras import initializers, losses, metrics, optimizers
     from cutape.keras._initializers import Ones as ones_initializer
     from cutape.keras._initializers import RandomNormal as random_normal_initializer
     from cutape.keras._initializers import Zeros as zeros_initializer
 else:
-    # These are half of the package, so they load when they are first used.
+    # These are most of the package, so they load when they are first used.
     _LAZY = {
+        "TensorSpec": "._compiler.signature.TensorSpec",
+        "autodiff": ".autodiff",
+        "config": ".config",
         "data": ".data",
+        "debugging": ".debugging",
         "distribute": ".distribute",
+        "errors": ".errors",
+        "executing_eagerly": "._compiler.function.executing_eagerly",
+        "experimental": ".experimental",
+        "function": "._compiler.function.function",
+        "image": ".image",
         "initializers": ".keras.initializers",
         "keras": ".keras",
+        "linalg": ".linalg",
         "losses": ".keras.losses",
+        "math": ".math",
         "metrics": ".keras.metrics",
+        "nest": ".nest",
+        "nn": ".nn",
+        "numpy_function": "._compiler.host_ops.numpy_function",
         "ones_initializer": ".keras._initializers.Ones",
         "optimizers": ".keras.optimizers",
+        "print": "._compiler.host_ops.print",
+        "py_function": "._compiler.host_ops.py_function",
+        "random": ".random",
         "random_normal_initializer": ".keras._initializers.RandomNormal",
         "summary": ".summary",
+        "test": ".test",
         "train": ".train",
         "zeros_initializer": ".keras._initializers.Zeros",
     }
