@@ -30,7 +30,8 @@ def _numpy_max(x: Any, axes: Axes, keepdims: bool) -> Any:
     # NumPy is slow to reduce several axes at once, and slow along a short one.
     for axis in axes:
         if x.shape[axis] <= 4:
-            x = functools.reduce(np.maximum, np.split(x, x.shape[axis], axis))
+            before = (slice(None),) * axis
+            x = functools.reduce(np.maximum, [x[*before, i : i + 1] for i in range(x.shape[axis])])
         else:
             x = np.maximum.reduce(x, axis, keepdims=True)
     return x.reshape(reduced_shape(x.shape, axes, keepdims))

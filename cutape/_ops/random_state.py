@@ -6,7 +6,7 @@ The stream is the same on every device, and a compiled step advances it like any
 from __future__ import annotations
 
 import operator
-import secrets
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -87,7 +87,7 @@ def as_seed(op: str, seed: Any) -> int:
 
 def _key(op_seed: int | None) -> tuple[int, int]:
     if _global_seed is None and op_seed is None:
-        return secrets.randbits(64), secrets.randbits(64)
+        return int.from_bytes(os.urandom(8)), int.from_bytes(os.urandom(8))
     return _global_seed or 0, 0 if op_seed is None else 2 * op_seed + 1
 
 
