@@ -18,6 +18,8 @@ from cutape._core.dispatch import using
 from cutape._core.executor import Array
 
 _BUSY_WAIT = 0.05  # seconds, after which a waiting replica sleeps between looks
+# Elements for each replica in one call. MPICH takes fresh scratch memory as large as the message.
+_PIECE = 1 << 17
 
 
 def _differences(doings: list[str]) -> str:
@@ -53,9 +55,9 @@ class MpiWorld(replicas.World):
     def sum(self, what: str, array: Array, out: Array | None = None) -> Array:
         self.meet(what)
         out = np.empty(array.shape, array.dtype) if out is None else out
-        self._comm.Allreduce(
-            self._mpi.IN_PLACE if out is array else np.ascontiguousarray(array), out
-        )
+        own, total, step = np.ravel(array), out.reshape(-1), _PIECE * self.size
+        for part in (slice(start, start + step) for start in range(0, own.size, step)):
+            self._comm.Allreduce(self._mpi.IN_PLACE if out is array else own[part], total[part])
         return out
 
     def mirror(self, variable: Any) -> None:

@@ -105,6 +105,9 @@ def check_steps(strategy, rank):
     strategy.run(step, (tf.ones(2),))
     assert v.numpy().tolist() == [-2 * count] * 2
 
+    many = np.arange(1_000_003)
+    np.testing.assert_array_equal(strategy.reduce("SUM", many, None), count * many)
+
     strategy.run(norm, (tf.fill((rank, 1), float(rank)), True))
     want = np.average(range(count), weights=range(count))
     assert float(norm.moving_mean) == pytest.approx(want)
