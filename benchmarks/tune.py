@@ -20,6 +20,8 @@ from benchmarks.hot_ops import Library, hot_ops
 from cutape._backends.cuda.planning import tuning
 from cutape._core.dispatch import executor
 
+MAP_THREADS = 256  # the most that elementwise kernels are compiled for
+
 
 def sweep(nbytes: int, only: list[str]) -> None:
     backend: Any = executor()
@@ -37,7 +39,7 @@ def sweep(nbytes: int, only: list[str]) -> None:
         cells = []
         for field, value in defaults.items():
             for other in (value // 2, value * 2):
-                if other:
+                if other and not (field == "map_threads" and other > MAP_THREADS):
                     setattr(tuning, field, other)
                     backend._plans.clear()
                     share = 100 * floor / median_seconds(call, 0.02)

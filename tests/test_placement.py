@@ -57,7 +57,8 @@ def test_a_device_that_is_asked_for_and_missing_is_an_error(choice, script, word
 
 @pytest.mark.host
 def test_importing_loads_no_optional_package():
-    script = "import sys; print({'cupy', 'ml_dtypes', 'safetensors', 'mpi4py', 'cutape.keras'} & set(sys.modules))"
+    optional = {"cupy", "ml_dtypes", "safetensors", "mpi4py", "cutape.keras"}
+    script = f"import sys; print({optional} & set(sys.modules))"
     assert run(script).stdout.strip() == "set()"
 
 

@@ -265,7 +265,9 @@ def _plan_reduce(
     kernel = _reduce_kernel(program, ports, loop, *variant, len(packed))
     block = (team.teams, team.members) if columns else (team.members, team.teams)
     grid = (blocks, ceil_div(tiles, tiles_each))
-    return Launch(device, kernel, grid, block, packed, *device.scratch())
+    work = Launch(device, kernel, grid, block, packed, *device.scratch())
+    work.uses_scratch = grid[1] > 1
+    return work
 
 
 @functools.lru_cache(maxsize=4096)
