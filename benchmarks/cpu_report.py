@@ -21,6 +21,7 @@ from typing import Any
 from benchmarks import cpu_tables
 from benchmarks.engines import ENGINES
 from benchmarks.reporting import ROOT, chart, cutape_is_sound, provenance
+from benchmarks.workloads import SMALL
 
 CPU_ENGINES = ["numpy", *(name for name in ENGINES if name != "torch-graphs")]
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -43,7 +44,7 @@ def import_seconds(package: str) -> float:
     return min(float(run.stdout) for run in runs)
 
 
-def measure(data: dict[str, Any], engine: str, selection: str) -> None:
+def measure(data: dict[str, Any], engine: str, selection: str, limit: float) -> None:
     package = ENGINES[engine][0] if engine in ENGINES else engine
     if not importlib.util.find_spec(package):
         data["skipped"].append(f"{engine}: {package} is not installed")
@@ -51,13 +52,30 @@ def measure(data: dict[str, Any], engine: str, selection: str) -> None:
     print(f"== {engine}", flush=True)
     if package not in data["imports"]:
         data["imports"][package] = import_seconds(package)
+    # A compiler can take many minutes over one of the large rows, so each has its own process.
+    groups = {"the usual sizes": ("not tenfold", limit * len(SMALL))}
+    for name in (workload.__name__ for workload in SMALL if engine in ENGINES):
+        groups[f"{name} at ten times the work"] = f"tenfold and {name}", limit
+    for what, (rows, seconds) in groups.items():
+        try:
+            _run_rows(data, engine, f"{rows} and ({selection})" if selection else rows, seconds)
+        except subprocess.TimeoutExpired:
+            data["skipped"].append(f"{engine} on {what}: not done after {seconds:g} s")
+            if engine.startswith("cutape"):
+                data["failed"].append(engine)
+
+
+def _run_rows(data: dict[str, Any], engine: str, selection: str, seconds: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "benchmarks.json")
         command = [sys.executable, "-m", "pytest", "benchmarks/bench_cpu.py", "-k", selection]
-        command += ["-q", "--tb=line", "-Wignore", "-o", "filterwarnings=", "--benchmark-quiet"]
+        command += ["-qq", "--tb=line", "-Wignore", "-o", "filterwarnings=", "--benchmark-quiet"]
         command += [f"--benchmark-json={output}", "--benchmark-timer=time.process_time"]
-        settings = environment(BENCH_ENGINE=engine, BENCH_SIZE=str(data["size"]))
-        if subprocess.run(command, cwd=ROOT, env=settings).returncode not in (0, 5):
+        settings = environment(
+            BENCH_ENGINE=engine, BENCH_SIZE=str(data["size"]), TORCHINDUCTOR_CACHE_DIR=folder
+        )
+        run = subprocess.run(command, cwd=ROOT, env=settings, timeout=seconds)
+        if run.returncode not in (0, 5):  # 5: no row was selected
             data["failed"].append(engine)
         text = output.read_text() if output.exists() else ""
     results = json.loads(text) if text else {"benchmarks": []}
@@ -76,6 +94,7 @@ def main() -> int:
     parser.add_argument("--engines", nargs="+", choices=CPU_ENGINES, default=CPU_ENGINES)
     parser.add_argument("--size", type=float, default=1.0, help="scales every workload")
     parser.add_argument("-k", default="", help="pytest's selection, such as 'steps and mlp'")
+    parser.add_argument("--limit", type=float, default=90, help="seconds allowed for a row")
     parser.add_argument(
         "--out", type=Path, default=Path("benchmarks/results"), help="where to write"
     )
@@ -94,7 +113,7 @@ def main() -> int:
     data |= {"imports": {}, "steps": {}, "tenfold": {}, "ops": {}}
     arguments.out.mkdir(parents=True, exist_ok=True)
     for engine in arguments.engines:
-        measure(data, engine, arguments.k)
+        measure(data, engine, arguments.k, arguments.limit)
         (arguments.out / "cpu.json").write_text(json.dumps(data, indent=1) + "\n")
         (arguments.out / "cpu.md").write_text(cpu_tables.markdown(data))
     chart(data["steps"], f"One core of {data['hardware']}", arguments.out / "cpu.png")

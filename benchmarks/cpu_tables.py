@@ -57,5 +57,6 @@ def markdown(data: dict[str, Any]) -> str:
     )
     lines += table("ms per op", data["ops"], timing)
     lines += [f"- Skipped: {reason}." for reason in data["skipped"]]
-    lines += [f"- Some of {engine}'s rows failed, and are missing." for engine in data["failed"]]
+    failed = dict.fromkeys(data["failed"])
+    lines += [f"- Some of {engine}'s rows failed, and are missing." for engine in failed]
     return "\n".join(lines).rstrip() + "\n"

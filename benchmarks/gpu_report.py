@@ -15,6 +15,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -38,13 +39,15 @@ JOBS = [
     ("steps", "torch", STEPS),
     ("steps", "torch", ["gpt2_fused_attention"]),
     ("steps", "torch-graphs", STEPS),
-    ("ops", "cupy", OPS),
     ("steps", "jax-jit", STEPS),
+    ("ops", "cupy", OPS),
     ("steps", "tf-function", STEPS[:-1]),
     ("steps", "torch-compile", STEPS),
 ]
 TINY_JOBS = [("ops", "numpy", OPS), ("ops", "cutape", OPS), *JOBS[1:3]]
 ENVIRONMENT = {"CUTAPE_DEVICE": "cuda", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+# Each engine starts with these empty, so that a first call includes its compiling.
+KERNEL_CACHES = ("CUPY_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
 def describe_machine() -> dict[str, Any]:
@@ -117,9 +120,16 @@ class Report:
         """Take the rows that it finishes off `waiting`. Return whether it ended in good order."""
         command = [sys.executable, "-m", "benchmarks.gpu_worker", table, engine, *waiting]
         command += ["--tiny"] * self.tiny
-        with subprocess.Popen(
-            command, cwd=ROOT, env=self.environment, stdout=subprocess.PIPE, text=True
-        ) as worker:
+        with (
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty,
+            subprocess.Popen(
+                command,
+                cwd=ROOT,
+                env=self.environment | dict.fromkeys(() if self.tiny else KERNEL_CACHES, empty),
+                stdout=subprocess.PIPE,
+                text=True,
+            ) as worker,
+        ):
             watchdog = threading.Timer(self.seconds_left(), worker.kill)
             watchdog.start()
             for line in worker.stdout or ():

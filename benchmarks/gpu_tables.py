@@ -4,7 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from benchmarks.reporting import Cell, digits, figure, heading, table, timing
+from benchmarks.reporting import Cell, agreeing, digits, figure, heading, table, timing
+
+_PEERS = ("torch", "torch-graphs", "jax-jit")
+
+
+def _ratios(data: dict[str, Any]) -> list[str]:
+    """The compiled step beside the peers that its targets are stated against."""
+    lines = []
+    for name, cells in agreeing(data["steps"]).items():
+        times = {engine: row["seconds"] for engine, row in cells.items() if "seconds" in row}
+        if ours := times.get("cutape-function"):
+            ratios = [digits(times[peer] / ours) if peer in times else "" for peer in _PEERS]
+            lines.append(f"| {name} | {' | '.join(ratios)} |")
+    head = f"| `function` is this many times as fast as | {' | '.join(_PEERS)} |"
+    return [head, "|---" + "|--:" * len(_PEERS) + "|", *lines, ""] if lines else []
 
 
 def markdown(data: dict[str, Any]) -> str:
@@ -30,6 +44,7 @@ def markdown(data: dict[str, Any]) -> str:
         ]
     lines += table("op" if data.get("tiny") else "ms per op", ops, op_cell)
     lines += table("step" if data.get("tiny") else "ms per step", data["steps"], timing)
+    lines += _ratios(data)
     lines += table("first call, s", data["steps"], figure("first_seconds", 1))
     lines += table("peak memory, GB", data["steps"], figure("peak_bytes", 1e-9))
     lines += [f"- Skipped: {reason}." for reason in data["skipped"]]

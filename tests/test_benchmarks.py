@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from benchmarks import gpu_tables
+from benchmarks import cpu_report, gpu_tables
 from benchmarks.gpu_report import OPS, STEPS, Report
 from benchmarks.reporting import ROOT
 
@@ -38,6 +38,8 @@ def test_a_wrong_result_gets_no_time():
     data = {"hardware": "X", "date": "", "versions": {}, "tests": None, "skipped": [], "ops": {}}
     text = gpu_tables.markdown(data | {"steps": {"mlp": cells}})
     assert "| mlp | disagrees | 2.00 ±5% | disagrees |" in text
+    cells["cutape-function"] = row(1.0) | {"seconds": 0.0005}
+    assert "| mlp | 4.00 |  |  |" in gpu_tables.markdown(data | {"steps": {"mlp": cells}})
 
 
 @pytest.mark.host
@@ -65,3 +67,11 @@ def test_the_cpu_report_writes_its_three_files_and_names_a_missing_peer(tmp_path
     for table in ("steps", "tenfold"):
         assert list(data[table]["jacobian"]) == ["cutape", "cutape-function"]
     assert (tmp_path / "cpu.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.host
+def test_a_cpu_row_that_takes_too_long_is_named_and_the_rest_go_on():
+    data = {"size": 1, "imports": {"cutape": 0}, "skipped": [], "failed": []}
+    cpu_report.measure(data, "cutape", "", limit=0.001)
+    assert "cutape on jacobian at ten times the work: not done after 0.001 s" in data["skipped"]
+    assert set(data["failed"]) == {"cutape"}
