@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import itertools
 import json
 import os
 import subprocess
@@ -44,7 +45,10 @@ def import_seconds(package: str) -> float:
     return min(float(run.stdout) for run in runs)
 
 
-def measure(data: dict[str, Any], engine: str, selection: str, limit: float) -> None:
+def measure(
+    data: dict[str, Any], engine: str, selection: str, limit: float, again: bool = False
+) -> None:
+    """With `again`, only the steps at their usual size are timed."""
     package = ENGINES[engine][0] if engine in ENGINES else engine
     if not importlib.util.find_spec(package):
         data["skipped"].append(f"{engine}: {package} is not installed")
@@ -53,8 +57,8 @@ def measure(data: dict[str, Any], engine: str, selection: str, limit: float) -> 
     if package not in data["imports"]:
         data["imports"][package] = import_seconds(package)
     # A compiler can take many minutes over one of the large rows, so each has its own process.
-    groups = {"the usual sizes": ("not tenfold", limit * len(SMALL))}
-    for name in (workload.__name__ for workload in SMALL if engine in ENGINES):
+    groups = {"the usual sizes": ("steps" if again else "not tenfold", limit * len(SMALL))}
+    for name in (workload.__name__ for workload in SMALL if engine in ENGINES and not again):
         groups[f"{name} at ten times the work"] = f"tenfold and {name}", limit
     for what, (rows, seconds) in groups.items():
         try:
@@ -84,7 +88,8 @@ def _run_rows(data: dict[str, Any], engine: str, selection: str, seconds: float)
         row, stats = result["extra_info"], result["stats"]
         if "table" in row:
             row |= {"seconds": stats["q1"], "spread": stats["iqr"] / stats["median"]}
-            data[row.pop("table")].setdefault(row.pop("name"), {})[engine] = row
+            cells = data[row.pop("table")].setdefault(row.pop("name"), {})
+            cells[engine] = min(row, cells.get(engine, row), key=lambda cell: cell["seconds"])
 
 
 def main() -> int:
@@ -94,11 +99,16 @@ def main() -> int:
     parser.add_argument("--engines", nargs="+", choices=CPU_ENGINES, default=CPU_ENGINES)
     parser.add_argument("--size", type=float, default=1.0, help="scales every workload")
     parser.add_argument("-k", default="", help="pytest's selection, such as 'steps and mlp'")
+    parser.add_argument(
+        "--passes", type=int, default=1, help="on a noisy machine: take turns, and keep the best"
+    )
     parser.add_argument("--limit", type=float, default=90, help="seconds allowed for a row")
     parser.add_argument(
         "--out", type=Path, default=Path("benchmarks/results"), help="where to write"
     )
     arguments = parser.parse_args()
+    if arguments.passes < 1:
+        parser.error("--passes must be at least 1")
     if not importlib.util.find_spec("pytest_benchmark"):
         parser.error('this needs pytest-benchmark: run `make bench`, or pip install ".[bench]"')
     if hasattr(os, "sched_setaffinity"):
@@ -107,13 +117,14 @@ def main() -> int:
     data: dict[str, Any] = provenance() | {
         "hardware": "",
         "size": arguments.size,
+        "passes": arguments.passes,
         "skipped": [],
         "failed": [],
     }
     data |= {"imports": {}, "steps": {}, "tenfold": {}, "ops": {}}
     arguments.out.mkdir(parents=True, exist_ok=True)
-    for engine in arguments.engines:
-        measure(data, engine, arguments.k, arguments.limit)
+    for number, engine in itertools.product(range(arguments.passes), arguments.engines):
+        measure(data, engine, arguments.k, arguments.limit, again=number > 0)
         (arguments.out / "cpu.json").write_text(json.dumps(data, indent=1) + "\n")
         (arguments.out / "cpu.md").write_text(cpu_tables.markdown(data))
     chart(data["steps"], f"One core of {data['hardware']}", arguments.out / "cpu.png")

@@ -56,7 +56,7 @@ def markdown(data: dict[str, Any]) -> str:
         "ten times the work: peak memory, MB", data["tenfold"], figure("peak_bytes", 1e-6)
     )
     lines += table("ms per op", data["ops"], timing)
-    lines += [f"- Skipped: {reason}." for reason in data["skipped"]]
+    lines += [f"- Skipped: {reason}." for reason in dict.fromkeys(data["skipped"])]
     failed = dict.fromkeys(data["failed"])
     lines += [f"- Some of {engine}'s rows failed, and are missing." for engine in failed]
     return "\n".join(lines).rstrip() + "\n"

@@ -53,6 +53,7 @@ def test_the_cpu_report_writes_its_three_files_and_names_a_missing_peer(tmp_path
         "-c",
         script,
         *engines,
+        "--passes=2",
         "--size",
         "0.25",
         "-k",
