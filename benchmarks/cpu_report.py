@@ -33,7 +33,9 @@ TIME_IMPORT = "import time; t = time.process_time(); import {}; print(time.proce
 def environment(**more: str) -> dict[str, str]:
     # OPENBLAS_CORETYPE would hold NumPy to older kernels than its peers get.
     # An outer pytest's settings could turn pytest-benchmark off.
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OPENBLAS_", "PYTEST_"))}
+    # Installed peers have their bytecode, so a checkout must be let write its own.
+    dropped = ("OPENBLAS_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
     return inherited | ONE_THREAD | NO_GPU | more
 
 

@@ -121,7 +121,6 @@ def test_gradients_keep_a_narrow_dtype(op):
     assert [(g.dtype, g.shape) for g in gradients] == [(x.dtype, x.shape) for x in floats]
 
 
-@pytest.mark.skipif(not hasattr(tf, "vectorized_map"), reason="")
 @pytest.mark.parametrize("op", OPS, ids=str)
 def test_vectorized_map_matches_a_loop(op):
     function = value_and_gradient(op)
@@ -132,7 +131,6 @@ def test_vectorized_map_matches_a_loop(op):
     assert_close(got, [np.stack(results) for results in looped], op.slack)
 
 
-@pytest.mark.skipif(not hasattr(tf, "function"), reason="")
 @pytest.mark.parametrize("op", OPS, ids=str)
 def test_function_matches_eager(op):
     function = value_and_gradient(op)
