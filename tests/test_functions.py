@@ -259,3 +259,11 @@ ONES = np.ones((2, 3), np.float32)
 def test_bad_input(call, error, text):
     with pytest.raises(error, match=text):
         call()
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (1, 3), (3, 1), (3, 3), (3, 200)])
+def test_an_outer_product_keeps_the_nan_of_zero_times_infinity(rows, columns):
+    zeros, huge = tf.zeros([rows, 1]), tf.fill([1, columns], np.inf)
+    for product in (tf.matmul, tf.function(tf.matmul)):
+        assert np.isnan(product(zeros, huge)).all()
+        assert np.isnan(product(tf.transpose(huge), tf.transpose(zeros))).all()

@@ -262,22 +262,23 @@ log: Unary = unary("log", np.log, "log(x)", lambda g, x: g / x)
 log1p = unary("log1p", np.log1p, "log1p(x)", lambda g, x: g / (1 + x))
 sin = unary("sin", np.sin, "sin(x)", lambda g, x: g * cos(x))
 cos: Unary = unary("cos", np.cos, "cos(x)", lambda g, x: -g * sin(x))
+_ONE = np.ones((), np.float32)  # NumPy takes a microsecond to convert a Python number
 tanh = unary("tanh", np.tanh, "tanh(x)", lambda g, out: _tanh_grad(g, out))
 sigmoid = unary(
     "sigmoid",
-    lambda x: 1 / (1 + np.exp(-x)),
+    lambda x: _ONE / (_ONE + np.exp(-x)),
     "1 / (1 + exp(-x))",
     lambda g, out: _sigmoid_grad(g, out),
 )
 _tanh_grad: Binary = binary(
     "tanh_grad",
-    lambda x, y: x * (1 - y * y),
+    lambda x, y: x * (_ONE - y * y),
     "x * (1 - y * y)",
     [lambda g, y: _tanh_grad(g, y), lambda g, x, y: g * x * (-2 * y)],
 )
 _sigmoid_grad: Binary = binary(
     "sigmoid_grad",
-    lambda x, y: x * (y * (1 - y)),
+    lambda x, y: x * (y * (_ONE - y)),
     "x * (y * (1 - y))",
     [lambda g, y: _sigmoid_grad(g, y), lambda g, x, y: g * x * (1 - 2 * y)],
 )

@@ -42,8 +42,12 @@ def _infer(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Signat
 
 def _numpy(a: Any, b: Any, transpose_a: bool, transpose_b: bool, out: Any = None) -> Any:
     a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
-    # NumPy takes a slow loop of its own, not BLAS, for an outer product.
-    return np.multiply(a, b, out) if a.shape[-1] == 1 else np.matmul(a, b, out)
+    if a.shape[-1] != 1:
+        return np.matmul(a, b, out)
+    # For an outer product `matmul` takes a slow loop of its own, and `multiply` pays for each row.
+    # `dot` treats a single element as a scale, and then loses the NaN of 0 * inf.
+    has_short_rows = a.ndim == b.ndim == 2 and a.size > 1 and 1 < b.size <= 128
+    return np.dot(a, b, out) if has_short_rows else np.multiply(a, b, out)
 
 
 def _vjp_a(g: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:

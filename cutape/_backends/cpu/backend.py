@@ -13,7 +13,10 @@ from cutape._core.dtypes import DType
 from cutape._core.errors import ResourceExhaustedError
 from cutape._core.executor import Array, Backend, Params
 from cutape._core.primitive import Primitive
+from cutape._core.shapes import Shape
 from cutape._core.tensor import Tensor
+
+_MOST_PLANS = 4096
 
 
 @functools.cache
@@ -44,15 +47,29 @@ class CpuBackend(Backend):
 
     is_host = True
 
+    def __init__(self) -> None:
+        super().__init__("CPU", 0)
+        self._plans: dict[Any, tuple[Callable[..., Any], Shape, DType]] = {}
+
     def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
-        shape, dtype = primitive.infer(*inputs, *params)
-        if primitive.numpy is None:
-            assert primitive.define is not None
-            with using(self, ()):
-                return primitive.define(*inputs, *params)
-        arrays = [x._data if x._owner is self else x._host() for x in inputs]
+        arrays = []
+        key: tuple[Any, ...] = (primitive, params)
+        for x in inputs:
+            arrays.append(x._data if x._owner is self else x._host())
+            key += (x._shape, x.dtype)
+        plan = self._plans.get(key)
+        if plan is None:
+            shape, dtype = primitive.infer(*inputs, *params)
+            if primitive.numpy is None:
+                assert primitive.define is not None
+                with using(self, ()):
+                    return primitive.define(*inputs, *params)
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            plan = self._plans[key] = numpy_call(primitive, inputs, dtype), shape, dtype
+        call, shape, dtype = plan
         try:
-            data = context.quietly(numpy_call(primitive, inputs, dtype), *arrays, *params)
+            data = context.quietly(call, *arrays, *params)
         except MemoryError:
             raise ResourceExhaustedError(
                 f"{primitive.name}: the CPU is out of memory for a {dtype.name} result of shape "
@@ -72,4 +89,4 @@ class CpuBackend(Backend):
         return self.from_numpy(array, value.dtype, copy=not owned)
 
 
-CPU = CpuBackend("CPU", 0)
+CPU = CpuBackend()
