@@ -32,7 +32,7 @@ def _mark(stream: Any) -> Any:
 def _issue(entries: Sequence[Entry], turns: Sequence[lanes.Turn], streams: list[Any]) -> None:
     first, *others = streams
     awaited = {launch for turn in turns for launch in turn.waits}
-    marks = {}
+    marks: dict[int, Any] = {}
     start = _mark(first)
     for stream in others:
         stream.wait_event(start)  # which draws it into the capture
