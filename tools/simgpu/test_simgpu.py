@@ -170,32 +170,6 @@ def test_graph_replays_forked_work_until_its_memory_is_freed():
         graph.launch()
 
 
-def test_a_missing_edge_in_a_graph_changes_its_result():
-    x, side = cp.ones(4), cp.cuda.Stream(non_blocking=True)
-
-    def work(stream):
-        side.wait_event(stream.record())
-        cp.add(x, 1, out=x)
-        with side:
-            cp.multiply(x, 2, out=x)
-        stream.wait_event(side.record())
-
-    capture(work).launch()
-    assert_array_equal(x.get(), 3)
-
-
-def test_a_capture_fails_if_a_stream_has_not_joined_it_again():
-    x, side = cp.ones(4), cp.cuda.Stream(non_blocking=True)
-
-    def work(stream):
-        side.wait_event(stream.record())
-        with side:
-            cp.multiply(x, 2, out=x)
-
-    with pytest.raises(cp.cuda.runtime.CUDARuntimeError, match="Unjoined"):
-        capture(work)
-
-
 def test_synchronising_breaks_a_capture():
     with pytest.raises(cp.cuda.runtime.CUDARuntimeError, match="CaptureInvalidated"):
         capture(lambda stream: stream.synchronize())

@@ -66,20 +66,15 @@ class Bundle(Work):
         self._tail = bytes(unused * self._job.size) + struct.pack(
             f"{slots}i", *starts, *[total] * unused
         )
-        self._first = first
         self._last: tuple[tuple[Any, ...], Launch] | None = None
-
-    def _by_job(self, arguments: tuple[Any, ...]) -> list[tuple[Any, ...]]:
-        each = len(arguments) // self.jobs
-        return [arguments[i : i + each] for i in range(0, len(arguments), each)]
-
-    def outputs(self, arguments: tuple[Any, ...]) -> Sequence[Any]:
-        return [x for job in self._by_job(arguments) for x in self._first.outputs(job)]
 
     def start(self, arguments: tuple[Any, ...], stream: Any) -> None:
         if self._last is None or self._last[0] != arguments:
-            pairs = zip(self._by_job(arguments), self._shapes, strict=True)
-            jobs = [self._job.pack(*job, shape) for job, shape in pairs]
+            each = len(arguments) // len(self._shapes)
+            jobs = [
+                self._job.pack(*arguments[i * each : (i + 1) * each], shape)
+                for i, shape in enumerate(self._shapes)
+            ]
             table = b"".join(jobs) + self._tail
             self._last = (
                 arguments,

@@ -9,7 +9,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import warnings
-from collections.abc import Sequence
 from ctypes import byref, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
@@ -51,7 +50,7 @@ def _check(status: int) -> None:
 
 
 @functools.cache
-def _workspace(device: Device, stream: int) -> tuple[Any, int]:
+def _workspace(device: Device) -> tuple[Any, int]:
     nbytes = (32 if device.capability >= 90 else 4) << 20  # what cuBLAS's manual advises
     return device.reserve(nbytes), nbytes
 
@@ -63,7 +62,7 @@ def handle(device: Device, stream: int) -> c_void_p:
     _check(library.cublasCreate_v2(byref(result)))
     _check(library.cublasSetMathMode(result, _FULL_PRECISION_REDUCTIONS))
     if stream:  # it is for capture, in which cuBLAS would otherwise allocate inside the graph
-        memory, nbytes = _workspace(device, stream)
+        memory, nbytes = _workspace(device)
         _check(library.cublasSetStream_v2(result, c_void_p(stream)))
         _check(library.cublasSetWorkspace_v2(result, c_void_p(memory.ptr), c_size_t(nbytes)))
     return result
@@ -118,9 +117,6 @@ class Gemm(Work):
             *describe(columns, rows * columns),
             *map(c_int, [batches] * (batches > 1) + [compute, _DEFAULT_ALGORITHM]),
         )
-
-    def outputs(self, arguments: tuple[Any, ...]) -> Sequence[Any]:
-        return arguments[2:]
 
     def start(self, arguments: tuple[Any, ...], stream: Any) -> None:
         a, b, c = map(c_void_p, arguments)

@@ -60,14 +60,9 @@ class Work(ABC):
     """Something to put on a stream. Its arguments are addresses (ints) and NumPy scalars."""
 
     label: str
-    uses_scratch = False
 
     @abstractmethod
     def start(self, arguments: tuple[Any, ...], stream: Any) -> None: ...
-
-    def outputs(self, arguments: tuple[Any, ...]) -> Sequence[Any]:
-        """The arguments that it may write through."""
-        return arguments
 
 
 class Launch(Work):
@@ -89,10 +84,6 @@ class Launch(Work):
         self.shape = shape
         self._tail = (*fixed, np.frombuffer(shape, f"V{len(shape)}"))
         self._function: Any = None
-
-    def outputs(self, arguments: tuple[Any, ...]) -> Sequence[Any]:
-        pairs = zip(self.kernel.parameters, arguments, strict=False)
-        return [x for text, x in pairs if "*" in text and not text.startswith("const")]
 
     def start(self, arguments: tuple[Any, ...], stream: Any) -> None:
         if self._function is None:

@@ -6,7 +6,7 @@ import bisect
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from cutape._backends.cuda import bundles, copies, lanes
+from cutape._backends.cuda import bundles, copies
 from cutape._backends.cuda.arrays import DeviceArray
 from cutape._backends.cuda.host_work import HostWork
 from cutape._backends.cuda.planning import MapLaunch
@@ -14,7 +14,6 @@ from cutape._backends.cuda.recording import Entry, Recording, buffer_number
 from cutape._core.tensor import Cell
 
 _ALIGNMENT = 256  # bytes; cuBLAS picks its fastest kernels for this
-_SMALL, _LONGEST_HOLD = 2 << 20, 24  # bytes, and launches
 
 
 def number_of(array: DeviceArray) -> int:
@@ -56,18 +55,24 @@ def write_variables(
         )
 
 
+def _written(entry: Entry) -> set[int | None]:
+    assert isinstance(entry.work, MapLaunch)
+    pairs = zip(entry.work.kernel.parameters, entry.arguments, strict=True)
+    return {buffer_number(x) for text, x in pairs if "*" in text and not text.startswith("const")}
+
+
 def share_launches(entries: Iterable[Entry]) -> list[Entry]:
     """Bundle maps that have one kernel, follow each other, and leave each other's outputs alone."""
     runs: list[list[Entry]] = []
     open_runs: dict[Any, list[Entry]] = {}  # by kernel; all their maps are independent
-    touched: set[int] = set()
-    written: set[int] = set()
+    touched: set[int | None] = set()
+    written: set[int | None] = set()
     for entry in entries:
         work = entry.work
         if (
             not isinstance(work, MapLaunch)
             or written & entry.buffers()
-            or touched & entry.written()
+            or touched & _written(entry)
         ):
             open_runs, touched, written = {}, set(), set()
         if not isinstance(work, MapLaunch):
@@ -79,7 +84,7 @@ def share_launches(entries: Iterable[Entry]) -> list[Entry]:
             open_runs[work.kernel] = run
         run.append(entry)
         touched |= entry.buffers()
-        written |= entry.written()
+        written |= _written(entry)
     return [run[0] if len(run) == 1 else _bundle(run) for run in runs]
 
 
@@ -87,27 +92,6 @@ def _bundle(run: list[Entry]) -> Entry:
     jobs = [entry.work for entry in run if isinstance(entry.work, MapLaunch)]
     arguments = tuple(x for entry in run for x in entry.arguments)
     return Entry(bundles.Bundle(jobs), arguments, run[0].origins)
-
-
-def lifetimes(
-    entries: Sequence[Entry], sizes: Sequence[int], side_by_side: bool
-) -> dict[int, tuple[int, int]]:
-    """Each buffer's first and last step.
-
-    Reusing memory makes one launch wait for another. So where launches may run `side_by_side`, a
-    small buffer is held until those beside its users have started.
-    """
-    touches = [
-        lanes.Touch(*([(n, n + 1) for n in used] for used in (entry.buffers(), entry.written())))
-        for entry in entries
-    ]
-    beside = lanes.last_beside(lanes.dependencies(touches), _LONGEST_HOLD * side_by_side)
-    lives: dict[int, tuple[int, int]] = {}
-    for step, entry in enumerate(entries):
-        for number in entry.buffers():
-            born, dies = lives.get(number, (step, step))
-            lives[number] = born, max(dies, beside[step] if sizes[number] <= _SMALL else step)
-    return lives
 
 
 def plan_memory(

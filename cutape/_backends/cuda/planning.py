@@ -265,9 +265,7 @@ def _plan_reduce(
     kernel = _reduce_kernel(program, ports, loop, *variant, len(packed))
     block = (team.teams, team.members) if columns else (team.members, team.teams)
     grid = (blocks, ceil_div(tiles, tiles_each))
-    work = Launch(device, kernel, grid, block, packed, *device.scratch())
-    work.uses_scratch = grid[1] > 1
-    return work
+    return Launch(device, kernel, grid, block, packed, *device.scratch())
 
 
 @functools.lru_cache(maxsize=4096)

@@ -47,10 +47,6 @@ class Entry:
     def buffers(self) -> set[int]:
         return {n for x in self.arguments if (n := buffer_number(x)) is not None}
 
-    def written(self) -> set[int]:
-        changed = self.work.outputs(self.arguments)
-        return {n for x in changed if (n := buffer_number(x)) is not None}
-
 
 class Recording(Queue):
     def __init__(self, device: Device) -> None:

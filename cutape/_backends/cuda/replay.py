@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
+import threading
 import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import cupy
 from cupy.cuda import runtime
 
-from cutape._backends.cuda import copies, linking, transfer
+from cutape._backends.cuda import copies, cublas, linking, transfer
 from cutape._backends.cuda.arrays import WIDEST_ACCESS, DeviceArray, layout_of
 from cutape._backends.cuda.backend import CudaBackend
 from cutape._backends.cuda.bundles import Bundle
-from cutape._backends.cuda.capture import Graph
+from cutape._backends.cuda.device import Device
 from cutape._backends.cuda.homes import home_of
 from cutape._backends.cuda.host_work import HostWork
-from cutape._backends.cuda.lanes import Touch
 from cutape._backends.cuda.launch import Work
 from cutape._backends.cuda.linking import number_of
 from cutape._backends.cuda.recording import Entry, Recording, buffer_number, offset_in_buffer
@@ -29,6 +31,34 @@ from cutape._core.tensor import Cell, Tensor
 # worth it for a few launches, nor when the copies take longer than the launches that they save.
 _MOST_DIRECT = 6
 _BYTES_COPIED_IN_A_LAUNCH = 6 << 20
+
+_capture_lock = threading.Lock()
+_capture_streams: dict[Device, Any] = {}
+
+
+class _GraphLaunch(Work):
+    label = "graph"
+
+    def __init__(self, device: Device, entries: Sequence[Entry]) -> None:
+        with _capture_lock:
+            if device not in _capture_streams:
+                _capture_streams[device] = cupy.cuda.Stream(non_blocking=True)
+            stream = _capture_streams[device]
+            if any(isinstance(entry.work, cublas.Gemm) for entry in entries):
+                cublas.handle(device, stream.ptr)  # making one synchronises, which ends a capture
+            was_collecting = gc.isenabled()
+            gc.disable()  # so might a finaliser
+            stream.begin_capture()
+            try:
+                for entry in entries:
+                    entry.work.start(entry.arguments, stream)
+            finally:
+                if was_collecting:
+                    gc.enable()
+                self._graph = stream.end_capture()
+
+    def start(self, arguments: tuple[Any, ...], stream: Any) -> None:
+        self._graph.launch(stream)
 
 
 class _Copy(Work):
@@ -95,43 +125,32 @@ class CudaStep:
         }
         slots = {number_of(array): slot for slot, array in enumerate(per_call)}
         everything = before + body + after
-        self._bytes_moved = [sum(self._sizes[n] for n in entry.buffers()) for entry in body]
         places |= self._place_temporaries(everything, places.keys() | slots.keys())
-        touches = [self._touch(entry, places) for entry in body] if self._is_graph else []
         for entry in everything:
             entry.arguments = tuple(
                 places[n] + offset_in_buffer(x) if (n := buffer_number(x)) in places else x
                 for x in entry.arguments
             )
         self._device.load([e.work.kernel for e in everything if hasattr(e.work, "kernel")])
-        plan = before + (self._captured(body, touches) if self._is_graph else body) + after
+        plan = before + (self._captured(body) if self._is_graph else body) + after
         self._plan = [(entry, _patches(entry, slots)) for entry in plan]
 
     def _place_temporaries(self, entries: list[Entry], placed: set[int]) -> dict[int, int]:
-        lives = linking.lifetimes(entries, self._sizes, side_by_side=self._is_graph)
-        lifetimes = {number: life for number, life in lives.items() if number not in placed}
+        lifetimes: dict[int, tuple[int, int]] = {}
+        self._bytes_moved = {id(e): sum(self._sizes[n] for n in e.buffers()) for e in entries}
+        for step, entry in enumerate(entries):
+            for number in entry.buffers() - placed:
+                lifetimes[number] = lifetimes.get(number, (step,))[0], step
         offsets, total = linking.plan_memory(lifetimes, self._sizes)
         self._arena = self._device.empty(layout_of((total,), uint8))
         return {number: self._arena.argument + offset for number, offset in offsets.items()}
 
-    def _touch(self, entry: Entry, places: dict[int, int]) -> Touch:
-        reads, writes = (
-            [(places[n], places[n] + self._sizes[n]) for n in numbers]
-            for numbers in (entry.buffers(), entry.written())
-        )
-        if entry.work.uses_scratch:
-            writes.append(self._device.scratch())  # its two ends
-        return Touch(reads, writes)
-
-    def _captured(self, body: list[Entry], touches: list[Touch]) -> list[Entry]:
+    def _captured(self, body: list[Entry]) -> list[Entry]:
         plan: list[Entry] = []
-        pairs = zip(body, touches, strict=True)
         try:
-            for on_host, run in itertools.groupby(pairs, lambda p: isinstance(p[0].work, HostWork)):
-                entries, touched = zip(*run, strict=True)
-                plan += (
-                    entries if on_host else [Entry(Graph(self._device, entries, touched), (), [])]
-                )
+            for on_host, run in itertools.groupby(body, lambda e: isinstance(e.work, HostWork)):
+                entries = list(run)
+                plan += entries if on_host else [Entry(_GraphLaunch(self._device, entries), (), [])]
         except RuntimeError as error:  # CuPy's CUDA errors are among these
             self._device.captures_graphs = False
             message = f"Capturing a CUDA graph failed ({error}). Kernels are launched one by one."
@@ -190,13 +209,13 @@ class CudaStep:
     def describe(self) -> list[str]:
         body = self._body
         splits = [entry for entry in body if isinstance(entry.work, HostWork)]
-        graphs = sum(isinstance(entry.work, Graph) for entry, _ in self._plan)
+        graphs = sum(isinstance(entry.work, _GraphLaunch) for entry, _ in self._plan)
         how = (
             f"replayed as {graphs} CUDA graph(s), with {self._copies} copies in and out"
             if self._is_graph
             else "launched directly, which costs less than a graph's copies in and out"
         )
-        moved = self._bytes_moved
+        moved = [self._bytes_moved[id(entry)] for entry in body]
         results = sum(layout.nbytes for layout in self._output_layouts)
         arena = self._arena.layout.nbytes / 1e6
         lines = [
