@@ -153,7 +153,7 @@ def test_every_primitive_has_a_row():
             seen.add(primitive.name)
             return super().run(primitive, inputs, params)
 
-    with using(Watchful("CPU", 0)):
+    with using(Watchful()):
         for op in OPS:
             for dtype in op.dtypes:
                 inputs = tensors(op.sample(tf.as_dtype(dtype).as_numpy_dtype))
