@@ -20,7 +20,9 @@ template <class R, int W> struct Total {
   DEVICE auto result(int w, i64 count) const { return R::finish(value[w], count); }
 };
 
-template <class I, bool Columns, int V, int K, int KeptRank, int ReducedRank, int N, int Threads>
+// Moving is for rows too wide for registers, which a whole block goes over several times. Bit i says
+// that operand i is contiguous along the row; the others stay put. A load then needs no arithmetic.
+template <class I, bool Columns, int V, int K, int KeptRank, int ReducedRank, int N, int Threads, u64 Moving = 0>
 struct Reduce {
   static constexpr int W = Columns ? V : 1;
   struct Shape {
@@ -36,7 +38,7 @@ struct Reduce {
 
   DEVICE Reduce(const Shape& shape) : shape(shape) {
     member = Columns ? threadIdx.y : threadIdx.x;
-    members = Columns ? blockDim.y : blockDim.x;
+    members = Columns ? blockDim.y : Moving ? Threads : blockDim.x;
     output = Columns ? I(blockIdx.x) * blockDim.x + threadIdx.x : I(blockIdx.x) * blockDim.y + threadIdx.y;
     active = output < shape.outputs;  // idle teams still take part in barriers and shuffles
     at = shape.kept.locate(output);
@@ -52,9 +54,10 @@ struct Reduce {
   DEVICE void advance() { tile += K * members; }
 
   template <class Visit> DEVICE void each(Visit visit) const {
-    UNROLLED for (int k = 0; k < K; k++) {
-      I chunk = tile + k * members + member;
-      if (chunk < end) visit(k, shape.reduced.locate(chunk, at), V);
+    if (Moving && tile + K * members <= end) {
+      UNROLLED for (int k = 0; k < K; k++) visit(k, locate(k), V);
+    } else {
+      UNROLLED for (int k = 0; k < K; k++) if (chunk(k) < end) visit(k, locate(k), V);
     }
   }
 
@@ -103,6 +106,19 @@ struct Reduce {
   }
 
  private:
+  DEVICE I chunk(int k) const { return tile + k * members + member; }
+
+  DEVICE auto locate(int k) const {
+    if constexpr (Moving) {
+      Offsets<i64, N> place;  // in 64 bits, the compiler can put the constant part in the instruction
+      UNROLLED for (int i = 0; i < N; i++)
+        place.of[i] = Moving >> i & 1 ? i64(at[i] + chunk(0) * V) + k * Threads * V : at[i];
+      return place;
+    } else {
+      return shape.reduced.locate(chunk(k), at);
+    }
+  }
+
   // One array serves all the folds of a type.
   template <class T> static DEVICE T* exchange() {
     __shared__ T values[W * Threads];

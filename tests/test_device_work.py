@@ -41,6 +41,14 @@ def test_a_hot_op_is_one_launch_that_reads_memory_in_wide_whole_sectors(op):
     assert kernel["read"] + kernel["written"] >= 256 * kernel["requests"]
 
 
+def test_a_softmax_over_an_odd_vocabulary_takes_few_instructions_for_each_element():
+    x = tf.constant(normal(64, 50_257))
+    with device_events() as events:
+        tf.nn.softmax(x)
+    (kernel,) = [event for event in events if event["kind"] == "kernel"]
+    assert 32 * kernel["warp_instructions"] <= 55 * 64 * 50_257
+
+
 def test_transposes_slices_and_batches_reach_cublas_without_a_copy():
     q, k = tf.constant(normal(2, 3, 16, 8)), tf.constant(normal(2, 3, 16, 8))
     w = tf.constant(normal(8, 12))

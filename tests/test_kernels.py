@@ -132,9 +132,15 @@ def test_softmax_and_cross_entropy_of_any_width(shape, dtype):
     np.testing.assert_array_equal(tf.argmax(array, 1), array.argmax(1))
 
 
-def test_softmax_of_many_rows_too_long_for_registers():
-    array = normal(64, 33_001)
+@pytest.mark.parametrize("width", [33_001, 33_004])
+def test_softmax_of_many_rows_too_long_for_registers(width):
+    array, bias, scale = normal(64, width), normal(width), normal(64, 1)
     assert_close(tf.nn.softmax(array), softmax(array.astype(np.float64)))
+    # Operands that move along the row, that stay put, and that go backwards.
+    for order in (slice(None), slice(None, None, -1)):
+        fused = tf.function(lambda x, a, b, order=order: tf.nn.softmax(x * a + b[order]))
+        want = softmax(array.astype(np.float64) * scale + bias[order])
+        assert_close(fused(array, scale, bias), want)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.float64])

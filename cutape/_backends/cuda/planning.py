@@ -219,6 +219,13 @@ def _count_splits(device: Device, blocks: int, tiles: int, bytes_each: int) -> i
     return max(splits, 1) if blocks <= TICKETS else 1
 
 
+def _moving(chunks: Shape, strides: Sequence[Strides], width: int) -> int:
+    """`Moving` in kernels/reduce.cuh, or 0 if the rows are not that plain."""
+    if len(chunks) > 1 or len(strides) > 63 or any(s[0] not in (0, width) for s in strides):
+        return 0
+    return sum(1 << i for i, s in enumerate(strides) if s[0])
+
+
 def _plan_reduce(
     device: Device,
     program: Program,
@@ -260,7 +267,9 @@ def _plan_reduce(
     fields = [outputs, length, tiles_each * tile, *launch.axes(*kept), *launch.axes(*reduced)]
     packed = launch.pack(index, fields)
     ranks = f"{launch.padded_rank(len(kept[0]))}, {launch.padded_rank(len(reduced[0]))}"
-    loop = f"Reduce<{index}, {str(columns).lower()}, V, K, {ranks}, {len(ports)}, {team.threads}>"
+    revisits = passes > 1 and not columns and not team.resident
+    last = f"{len(ports)}, {team.threads}, {_moving(*reduced, width) if revisits else 0}"
+    loop = f"Reduce<{index}, {str(columns).lower()}, V, K, {ranks}, {last}>"
     variant = (width, team.chunks, team.resident, team.threads)
     kernel = _reduce_kernel(program, ports, loop, *variant, len(packed))
     block = (team.teams, team.members) if columns else (team.members, team.teams)
