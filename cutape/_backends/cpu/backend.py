@@ -53,11 +53,11 @@ class CpuBackend(Backend):
 
     def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
         arrays = []
-        key: tuple[Any, ...] = (primitive, params)
+        parts: list[Any] = [primitive, params]
         for x in inputs:
             arrays.append(x._data if x._owner is self else x._host())
-            key += (x._shape, x.dtype)
-        plan = self._plans.get(key)
+            parts += (x._shape, x.dtype)
+        plan = self._plans.get(key := tuple(parts))
         if plan is None:
             shape, dtype = primitive.infer(*inputs, *params)
             if primitive.numpy is None:

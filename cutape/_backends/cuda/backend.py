@@ -44,7 +44,7 @@ class CudaBackend(Backend):
         if self.device.one_of_several:
             self.device.activate()
         operands: list[Any] = []
-        key: tuple[Any, ...] = (primitive, params)
+        parts: list[Any] = [primitive, params]
         for x in inputs:
             operand = x._data
             if type(operand) is not DeviceArray or x._owner is not self:
@@ -52,8 +52,8 @@ class CudaBackend(Backend):
                     return folded
                 operand = self._operand(x, primitive)
             operands.append(operand)
-            key += (operand.layout,)
-        plan = self._plans.get(key)
+            parts.append(operand.layout)
+        plan = self._plans.get(key := tuple(parts))
         if plan is None:
             shape, dtype = primitive.infer(*inputs, *params)
             out = layout_of(shape, dtype)
