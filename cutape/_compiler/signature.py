@@ -56,9 +56,7 @@ def conform(name: str, spec: Any, value: Any) -> Any:
                 f"but input_signature asks for {spec}."
             )
         return tensor
-    is_mapping = isinstance(spec, Mapping)
-    alike = nest.is_nested(value) and is_mapping == isinstance(value, Mapping)
-    if not alike or len(spec) != len(value) or (is_mapping and set(spec) != set(value)):
+    if not nest.children_match(spec, value):
         raise TypeError(f"The argument {name} does not have the structure of {spec}.")
     pairs = zip(nest.children(spec), nest.children(value), strict=True)
     return nest.rebuild(value, [conform(name, *pair) for pair in pairs])

@@ -27,6 +27,14 @@ def children(structure: Any) -> Sequence[Any]:
         raise TypeError(f"nest: the keys {list(structure)} cannot be sorted.") from None
 
 
+def children_match(structure: Any, other: Any) -> bool:
+    """Whether `other` has a child for each of `structure`'s: as many, and under the same keys."""
+    is_mapping = isinstance(structure, Mapping)
+    if not is_nested(other) or is_mapping != isinstance(other, Mapping):
+        return False
+    return set(structure) == set(other) if is_mapping else len(structure) == len(other)
+
+
 def rebuild(structure: Any, items: list[Any]) -> Any:
     """A container like `structure` that holds `items`, given in the order of `children`."""
     kind = type(structure)

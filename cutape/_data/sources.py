@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -116,9 +116,7 @@ def _conformed(spec: Any, value: Any) -> Element:
         if not spec.is_compatible_with(tensor):
             raise ValueError(f"Expected the shape {spec.shape}, but got {tensor._shape}.")
         return tensor
-    is_mapping = isinstance(spec, Mapping)
-    alike = nest.is_nested(value) and is_mapping == isinstance(value, Mapping)
-    if not alike or len(spec) != len(value) or (is_mapping and set(spec) != set(value)):
+    if not nest.children_match(spec, value):
         raise ValueError(f"Expected the structure of {spec}, but got a {type(value).__name__}.")
     pairs = zip(nest.children(spec), nest.children(value), strict=True)
     return nest.rebuild(spec, [_conformed(*pair) for pair in pairs])
