@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from cutape._backends.cpu.backend import numpy_call
+from cutape._backends.cpu.backend import CPU
+from cutape._backends.cpu.blocks import takes_out
+from cutape._backends.cpu.calls import into_buffer, numpy_call
 from cutape._compiler.blocking import Run, has_rows, in_runs
 from cutape._compiler.graph import Graph, Kind, Node
+from cutape._core import buffers
 from cutape._core.dispatch import context
 from cutape._core.errors import ResourceExhaustedError, blame
 from cutape._core.executor import Backend
@@ -20,9 +23,9 @@ _SMALLEST_REUSED = 8192  # bytes; NumPy gets smaller arrays from a quick cache o
 _FILE = "<cutape step>"
 
 
-def _takes_out(node: Node) -> bool:
-    call = numpy_call(node.what, node.inputs, node.dtype)
-    return isinstance(call, np.ufunc) or (node.name == "matmul" and call is node.what.numpy)
+def _numpy_call(node: Node) -> Callable[..., Any]:
+    inputs = [Tensor(None, x.shape, x.dtype, CPU) for x in node.inputs]
+    return numpy_call(CPU, node.what, inputs, node.params, (node.shape, node.dtype))
 
 
 def _detached(result: Any, *buffers: Any) -> Any:
@@ -52,7 +55,7 @@ class _Writer:
     """Writes a line for each node, and lends large temporaries a buffer while they live."""
 
     def __init__(self, graph: Graph) -> None:
-        self.scope: dict[str, Any] = {"detached": _detached, "empty": np.empty}
+        self.scope: dict[str, Any] = {"detached": _detached, "empty": buffers.empty}
         self.lines: list[tuple[str, Node | None]] = []
         self.buffer_bytes = 0
         self._free: dict[int, list[Any]] = {}  # by size
@@ -81,8 +84,7 @@ class _Writer:
         self.scope[name] = value
         return name
 
-    def _call(self, node: Node, args: list[str], out: str | None = None) -> str:
-        call = numpy_call(node.what, node.inputs, node.dtype)
+    def _call(self, call: Any, node: Node, args: list[str], out: str | None = None) -> str:
         everything = [*args, *map(self._bind, node.params), *[f"out={out}"] * bool(out)]
         return f"{self._bind(call)}({', '.join(everything)})"
 
@@ -97,10 +99,12 @@ class _Writer:
             value = f"{args[0]}[{node.what}]"
         elif node.kind is Kind.HOST:
             value = f"{self._bind(_host_call(node))}({', '.join(args)})"
-        elif _takes_out(node):
-            value = self._call(node, args, self._borrow(node, in_place=True))
+        elif takes_out(call := _numpy_call(node)):
+            out = self._borrow(node, in_place=isinstance(call, np.ufunc))
+            call = call if out else into_buffer(call, (node.shape, node.dtype))
+            value = self._call(call, node, args, out)
         else:
-            value = self._call(node, args)
+            value = self._call(call, node, args)
             lent = [_name(x) for x in node.inputs if self._base[x] in self._lent]
             if lent and node.family is not Family.VIEW:
                 value = f"detached({value}, {', '.join(lent)})"
@@ -121,13 +125,14 @@ class _Writer:
                 for x in node.inputs
             ]
             target, block = f"{_name(node)}_", f"{_name(node)}[rows]"
+            call = _numpy_call(node)
             if node.name == "reshape":
                 value = f"{args[0]}.reshape({(-1, *node.shape[1:])})"
             else:
                 value = self._call(
-                    node, args, block if node in stored and _takes_out(node) else None
+                    call, node, args, block if node in stored and takes_out(call) else None
                 )
-            if node in stored and not _takes_out(node):
+            if node in stored and not takes_out(call):
                 target += f" = {block}"
             self.lines.append((f"    {target} = {value}", node))
 

@@ -12,12 +12,12 @@ from cutape._core import dtypes
 from cutape._core.dtypes import FLOATS, NUMBERS
 from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops import elementwise as ew
-from cutape._ops.blocks import in_blocks, polynomial
 from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import mask, maximum, minimum, select, sigmoid
 from cutape._ops.families import common_dtype, composite, unary
 from cutape._ops.special import erfc, numpy_normal_cdf
 from cutape._ops.trigonometry import with_slope
+from cutape._ops.vectors import on_vectors, polynomial
 
 
 def _floats(op: str, features: TensorLike) -> Tensor:
@@ -27,6 +27,16 @@ def _floats(op: str, features: TensorLike) -> Tensor:
 
 
 # Piecewise linear
+
+
+_LIMITS = {t._numpy: (np.zeros((), t._numpy), np.array(math.inf, t._numpy)) for t in FLOATS}
+
+
+def _numpy_relu(x: Any, *, out: Any = None) -> Any:
+    # `maximum` has no vector loop for a scalar. `clip` has, but takes longer to call.
+    if x.size < 2048 or x.dtype not in _LIMITS:
+        return np.maximum(x, 0, out=out)
+    return x.clip(*_LIMITS[x.dtype], out)
 
 
 def _relu_grad(g: Tensor, out: Tensor) -> Tensor:
@@ -55,7 +65,7 @@ def _leaky_relu(x: Tensor, alpha: float) -> Tensor:
 _fused_relu_grad = composite(_relu_grad, "g out")
 _relu = unary(
     "relu",
-    lambda x: np.maximum(x, 0),
+    _numpy_relu,
     "maximum(x, T(0))",
     lambda g, out: _fused_relu_grad(g, out),
     NUMBERS,
@@ -68,12 +78,12 @@ _relu6 = unary(
     lambda g, out: _fused_relu6_grad(g, out),
     NUMBERS,
 )
-_fused_leak = composite(_leak, "g x", numpy=in_blocks(_numpy_leak, 2), params="alpha")
+_fused_leak = composite(_leak, "g x", numpy=on_vectors(_numpy_leak, 2), params="alpha")
 _fused_leaky_relu = composite(
     _leaky_relu,
     "x",
     [lambda g, x, alpha: _fused_leak(g, x, alpha)],
-    in_blocks(lambda x, alpha: _numpy_leak(x, x, alpha)),
+    on_vectors(lambda x, alpha: _numpy_leak(x, x, alpha)),
     params="alpha",
 )
 
@@ -121,13 +131,13 @@ def _numpy_elu_grad(g: Any, x: Any, scale: float, alpha: float) -> Any:
 
 
 _fused_elu_grad = composite(
-    _elu_grad, "g x", numpy=in_blocks(_numpy_elu_grad, 2), params="scale alpha"
+    _elu_grad, "g x", numpy=on_vectors(_numpy_elu_grad, 2), params="scale alpha"
 )
 _fused_elu = composite(
     _elu,
     "x",
     [lambda g, x, scale, alpha: _fused_elu_grad(g, x, scale, alpha)],
-    in_blocks(_numpy_elu),
+    on_vectors(_numpy_elu),
     params="scale alpha",
 )
 
@@ -137,11 +147,11 @@ def _numpy_softplus(x: Any) -> Any:
 
 
 _softplus = with_slope(
-    "softplus", in_blocks(_numpy_softplus), sigmoid, "maximum(x, T(0)) + log1p(exp(-fabs(x)))"
+    "softplus", on_vectors(_numpy_softplus), sigmoid, "maximum(x, T(0)) + log1p(exp(-fabs(x)))"
 )
 log_sigmoid = with_slope(
     "log_sigmoid",
-    in_blocks(lambda x: -_numpy_softplus(-x)),
+    on_vectors(lambda x: -_numpy_softplus(-x)),
     lambda x: sigmoid(-x),
     "minimum(x, T(0)) - log1p(exp(-fabs(x)))",
 )
@@ -212,8 +222,8 @@ def _gated(
         return x
 
     forward.__name__, backward.__name__ = name, f"{name}_grad"
-    gradient = composite(backward, "g x", numpy=in_blocks(numpy_backward, 2))
-    return composite(forward, "x", [lambda g, x: gradient(g, x)], in_blocks(numpy_forward))
+    gradient = composite(backward, "g x", numpy=on_vectors(numpy_backward, 2))
+    return composite(forward, "x", [lambda g, x: gradient(g, x)], on_vectors(numpy_forward))
 
 
 def _numpy_sigmoid(x: Any) -> Any:

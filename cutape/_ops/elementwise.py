@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cutape._core import dtypes
+from cutape._core.copies import dense_copy
 from cutape._core.dispatch import apply
 from cutape._core.dtypes import ALL, BOOLS, INTEGERS, NUMBERS, DType, DTypeLike, as_dtype, bool_
 from cutape._core.errors import InvalidArgumentError
@@ -27,9 +28,14 @@ def _infer_where(condition: Tensor, *branches: Tensor) -> Signature:
     return shape, common_dtype("where", branches, ALL)
 
 
-def _keep_where(condition: Any, x: Any) -> Any:
+_BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+def keep_where(condition: Any, x: Any, *, out: Any = None) -> Any:
     # Multiplying the bits by 0 or 1 is exact even for NaN, and unlike np.where it never branches.
-    return (x.view(f"u{x.itemsize}") * condition).view(x.dtype)
+    bits = _BITS[x.itemsize]
+    target = None if out is None else out.view(bits)
+    return np.multiply(x.view(bits), condition, target).view(x.dtype)
 
 
 _select = Primitive(
@@ -46,7 +52,7 @@ _mask = Primitive(
     Family.ELEMENTWISE,
     "condition x",
     _infer_where,
-    _keep_where,
+    keep_where,
     [None, lambda g, condition: mask(condition, g)],
     c="condition ? x : T(0)",
 )
@@ -62,12 +68,19 @@ def mask(condition: Tensor, x: Tensor) -> Tensor:
     return apply(_mask, (condition, x))
 
 
+def _numpy_cast(x: Any, dtype: DType, *, out: Any = None) -> Any:
+    if out is None:
+        return x.astype(dtype._numpy)
+    np.copyto(out, x, "unsafe")
+    return out
+
+
 _cast = Primitive(
     "cast",
     Family.ELEMENTWISE,
     "x",
     lambda x, dtype: (x._shape, dtype),
-    lambda x, dtype: x.astype(dtype._numpy),
+    _numpy_cast,
     [lambda g, x_dtype: cast(g, x_dtype)],
     "dtype",
     c="x",
@@ -85,7 +98,7 @@ def cast(x: TensorLike, dtype: DTypeLike, name: str | None = None) -> Tensor:
 
 materialize = unary(
     "materialize",
-    lambda x: np.array(x, order="C"),
+    dense_copy,
     "x",
     lambda g: g,
     ALL,
@@ -127,14 +140,14 @@ squared_difference = binary(
 )
 divide_no_nan: Binary = binary(
     "divide_no_nan",
-    lambda x, y: _keep_where(y != 0, x / y),
+    lambda x, y: keep_where(y != 0, x / y),
     "y == 0 ? T(0) : x / y",
     [lambda g, y: divide_no_nan(g, y), lambda g, y, out: -divide_no_nan(g, y) * out],
     doc="Return ``x / y``, or zero where `y` is zero.",
 )
 multiply_no_nan: Binary = binary(
     "multiply_no_nan",
-    lambda x, y: _keep_where(y != 0, x * y),
+    lambda x, y: keep_where(y != 0, x * y),
     "y == 0 ? T(0) : x * y",
     [lambda g, y: multiply_no_nan(g, y), lambda g, x: multiply_no_nan(x, g)],
     doc="Return ``x * y``, or zero where `y` is zero, even if `x` is infinite or NaN.",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from cutape._core.buffers import LARGE
 from cutape._core.dispatch import apply, context
 from cutape._core.dtypes import FLOATS, DType, names
 from cutape._core.errors import InvalidArgumentError
@@ -76,7 +77,7 @@ def unary(
         if type(x) is not Tensor:
             x = as_tensor(x)
         host: Any = context.host
-        if x._owner is not host or x.dtype not in plain:
+        if x._owner is not host or x.dtype not in plain or x._data.size >= LARGE:
             return apply(primitive, (x,))
         try:
             out = Tensor(context.quietly(numpy, x._data), x._shape, plain[x.dtype], host)
@@ -117,6 +118,8 @@ def binary(
             or y._owner is not host
             or y.dtype is not dtype
             or dtype not in plain
+            or x._data.size >= LARGE
+            or y._data.size >= LARGE
         ):
             return apply(primitive, (x, y))
         try:

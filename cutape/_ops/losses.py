@@ -12,13 +12,13 @@ from cutape._core.replicas import mode
 from cutape._core.tensor import Operand, Tensor, TensorLike
 from cutape._ops import elementwise as ew
 from cutape._ops.activations import softplus
-from cutape._ops.blocks import in_blocks
 from cutape._ops.collectives import global_count
 from cutape._ops.convert import as_tensor, as_tensors
 from cutape._ops.elementwise import cast, multiply_no_nan, sigmoid
 from cutape._ops.families import common_dtype, composite
 from cutape._ops.reductions import reduce_sum
 from cutape._ops.statistics import widened
+from cutape._ops.vectors import on_vectors
 from cutape._ops.views import with_shape
 
 
@@ -46,13 +46,13 @@ def _numpy_grad(logits: Any, labels: Any, g: Any) -> Any:
 
 
 _fused_grad = composite(
-    _sigmoid_cross_entropy_grad, "logits labels g", numpy=in_blocks(_numpy_grad, 3)
+    _sigmoid_cross_entropy_grad, "logits labels g", numpy=on_vectors(_numpy_grad, 3)
 )
 _fused_loss = composite(
     _sigmoid_cross_entropy,
     "logits labels",
     [lambda g, logits, labels: _fused_grad(logits, labels, g), lambda g, logits: -g * logits],
-    in_blocks(_numpy_loss, 2),
+    on_vectors(_numpy_loss, 2),
 )
 
 

@@ -12,7 +12,8 @@ from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import cast, maximum, rsqrt, sqrt, square
 from cutape._ops.families import common_dtype, composite
-from cutape._ops.reductions import numpy_sum, reduce_mean
+from cutape._ops.numpy_reductions import numpy_row_dot, numpy_row_sum
+from cutape._ops.reductions import reduce_mean
 from cutape._ops.statistics import length, widened
 
 
@@ -37,11 +38,11 @@ def _layer_norm_grad(g: Tensor, x: Tensor, epsilon: float) -> Tensor:
 
 
 def _numpy_mean_product(a: Any, b: Any) -> Any:
-    return np.vecdot(a, b)[..., None] / a.shape[-1]
+    return numpy_row_dot(a, b) / a.shape[-1]
 
 
 def _numpy_row_mean(x: Any) -> Any:
-    return numpy_sum(x, (x.ndim - 1,), True) / x.shape[-1]
+    return numpy_row_sum(x) / x.shape[-1]
 
 
 def _numpy_layer_norm(x: Any, epsilon: float) -> tuple[Any, Any]:

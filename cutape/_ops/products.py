@@ -40,7 +40,7 @@ def _infer(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Signat
     return (*batch, rows, columns), common_dtype("matmul", (a, b), NUMBERS)
 
 
-def _numpy(a: Any, b: Any, transpose_a: bool, transpose_b: bool, out: Any = None) -> Any:
+def _numpy(a: Any, b: Any, transpose_a: bool, transpose_b: bool, *, out: Any = None) -> Any:
     a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
     if a.shape[-1] != 1:
         return np.matmul(a, b, out)

@@ -17,12 +17,12 @@ from cutape._core.dtypes import INTEGERS, DType, DTypeLike, as_dtype, uint64
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.shapes import Shape, as_shape
 from cutape._core.tensor import Operand, Tensor, TensorLike
-from cutape._ops.blocks import in_blocks, polynomial
 from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import cast, cos, equal, log1p, right_shift, select, sqrt
 from cutape._ops.families import binary, composite
 from cutape._ops.joining import unstack
 from cutape._ops.random_state import Source, random_bits, stateless, stream
+from cutape._ops.vectors import on_vectors, polynomial
 from cutape._ops.views import with_shape
 
 
@@ -70,7 +70,7 @@ def _truncated_quantile(u: Tensor) -> Tensor:
 _fused_fraction = composite(_fraction, "bits", result=dtypes.float32, params="digits")
 _fused_long_fraction = composite(_long_fraction, "high low", result=dtypes.float64)
 _fused_long_word = composite(_long_word, "high low", result=uint64)
-_fused_box_muller = composite(_box_muller, "u v", numpy=in_blocks(_numpy_box_muller, 2))
+_fused_box_muller = composite(_box_muller, "u v", numpy=on_vectors(_numpy_box_muller, 2))
 _fused_truncated_quantile = composite(_truncated_quantile, "u")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,56 +20,12 @@ from cutape._ops.constructors import iota
 from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import cast, equal, is_nan, mask, select
 from cutape._ops.families import composite, reduction
+from cutape._ops.numpy_reductions import Axes, numpy_max, numpy_mean, numpy_min, numpy_sum
 from cutape._ops.views import move_axis, spread, with_shape
-
-Axes = tuple[int, ...]
-_LONGEST_CHAIN = 256  # of additions into one running total
-
-
-def _sum_along(x: Any, axis: int) -> Any:
-    """NumPy adds pairwise only along the contiguous axis. Elsewhere, add in blocks of blocks."""
-    while (length := x.shape[axis]) > _LONGEST_CHAIN and x.strides[axis] != x.itemsize:
-        blocks, before = -(-length // _LONGEST_CHAIN), (slice(None),) * axis
-        whole = length - length % blocks
-        shape = (*x.shape[:axis], whole // blocks, blocks, *x.shape[axis + 1 :])
-        totals = np.add.reduce(x[(*before, slice(whole))].reshape(shape), axis)
-        totals[(*before, slice(length - whole))] += x[(*before, slice(whole, None))]
-        x = totals
-    return np.add.reduce(x, axis, keepdims=True)
-
-
-def numpy_sum(x: Any, axes: Axes, keepdims: Any) -> Any:
-    if x.size <= _LONGEST_CHAIN or x.dtype.kind != "f":
-        return np.add.reduce(x, axis=axes, dtype=x.dtype, keepdims=keepdims)
-    shape = reduced_shape(x.shape, axes, keepdims)
-    if len(axes) > 1 and x.flags.c_contiguous and axes[-1] - axes[0] == len(axes) - 1:
-        x, axes = x.reshape((*x.shape[: axes[0]], -1, *x.shape[axes[-1] + 1 :])), axes[:1]
-    for axis in axes:
-        x = _sum_along(x, axis)
-    return x.reshape(shape)
 
 
 def _count(shape: Shape, axes: Axes) -> int:
     return math.prod([shape[axis] for axis in axes])
-
-
-def _numpy_mean(x: Any, axes: Axes, keepdims: Any) -> Any:
-    count = _count(x.shape, axes)
-    if x.dtype.kind == "f":
-        return numpy_sum(x, axes, keepdims) / count
-    total = np.add.reduce(x, axis=axes, dtype=np.int64, keepdims=keepdims)
-    return (np.sign(total) * (np.abs(total) // max(count, 1))).astype(x.dtype)
-
-
-def _numpy_extreme(ufunc: np.ufunc, lowest: bool) -> Callable[..., Any]:
-    def reduce(x: Any, axes: Axes, keepdims: bool) -> Any:
-        if x.size:
-            return ufunc.reduce(x, axes, keepdims=keepdims)
-        dtype = as_dtype(x.dtype)
-        limits = (dtype.min, dtype.max) if dtype.is_integer else (-math.inf, math.inf)
-        return ufunc.reduce(x, axes, keepdims=keepdims, initial=limits[not lowest])
-
-    return reduce
 
 
 def restore_axes(reduced: Tensor, shape: Shape, axes: Axes) -> Tensor:
@@ -100,9 +57,9 @@ _sum = reduction(
     NUMBERS,
     linear=True,
 )
-_mean = reduction("reduce_mean", _numpy_mean, "Mean", _mean_vjp, NUMBERS, linear=True)
-_max = reduction("reduce_max", _numpy_extreme(np.maximum, True), "Max", _extreme_vjp, NUMBERS)
-_min = reduction("reduce_min", _numpy_extreme(np.minimum, False), "Min", _extreme_vjp, NUMBERS)
+_mean = reduction("reduce_mean", numpy_mean, "Mean", _mean_vjp, NUMBERS, linear=True)
+_max = reduction("reduce_max", numpy_max, "Max", _extreme_vjp, NUMBERS)
+_min = reduction("reduce_min", numpy_min, "Min", _extreme_vjp, NUMBERS)
 _any = reduction(
     "reduce_any", lambda x, axes, keep: np.any(x, axes, keepdims=keep), "Max", None, BOOLS
 )
@@ -133,14 +90,18 @@ reduce_any = reduction_op(_any, "Return whether any element along the given axes
 reduce_all = reduction_op(_all, "Return whether every element along the given axes is true.")
 
 
+@functools.lru_cache(maxsize=4096)
+def _stretched_axes(stretched: Shape, shape: Shape) -> tuple[Axes, bool] | None:
+    """The parameters of the sum that undoes a broadcast, or None if a reshape is enough."""
+    extra = len(stretched) - len(shape)
+    axes = (*range(extra), *[extra + i for i, n in enumerate(shape) if n != stretched[extra + i]])
+    return None if 0 not in stretched and _count(stretched, axes) == 1 else (axes, not extra)
+
+
 def sum_to_shape(g: Tensor, shape: Shape) -> Tensor:
     """Undo the broadcasting of `shape` to the shape of `g`."""
-    extra = len(g._shape) - len(shape)
-    stretched = [extra + i for i, size in enumerate(shape) if size != g._shape[extra + i]]
-    axes = (*range(extra), *stretched)
-    if 0 not in g._shape and _count(g._shape, axes) == 1:
-        return with_shape(g, shape)
-    return with_shape(apply(_sum, (g,), (axes, not extra)), shape)
+    params = _stretched_axes(g._shape, shape)
+    return with_shape(g if params is None else apply(_sum, (g,), params), shape)
 
 
 def _first_position(x: Tensor, extreme: Tensor) -> Tensor:

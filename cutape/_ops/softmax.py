@@ -17,6 +17,7 @@ from cutape._ops.constructors import iota
 from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import cast, equal, exp, log, mask, not_equal, reciprocal, select
 from cutape._ops.families import common_dtype, composite
+from cutape._ops.numpy_reductions import numpy_max, numpy_row_dot, numpy_row_sum
 from cutape._ops.reductions import reduce_max, reduce_sum
 from cutape._ops.views import move_axis, spread, with_shape
 
@@ -29,8 +30,8 @@ def _shifted(x: Tensor) -> Tensor:
     return x - reduce_max(x, -1, keepdims=True)
 
 
-def _numpy_shifted(x: Any) -> Any:
-    return np.subtract(x, np.maximum.reduce(x, -1, keepdims=True, initial=-np.inf), order="C")
+def _numpy_shifted(x: Any, out: Any = None) -> Any:
+    return np.subtract(x, numpy_max(x, (x.ndim - 1,), True), out, order="C")
 
 
 def _softmax(x: Tensor) -> Tensor:
@@ -38,15 +39,21 @@ def _softmax(x: Tensor) -> Tensor:
     return weights * reciprocal(_row_sum(weights))
 
 
-def _numpy_softmax(x: Any) -> Any:
-    out = _numpy_shifted(x)
+def _numpy_softmax(x: Any, *, out: Any = None) -> Any:
+    out = _numpy_shifted(x, out)
     np.exp(out, out)
-    out *= 1 / np.add.reduce(out, -1, keepdims=True)
+    out *= 1 / numpy_row_sum(out)
     return out
 
 
 def _softmax_grad(g: Tensor, out: Tensor) -> Tensor:
     return out * (g - _row_sum(g * out))
+
+
+def _numpy_softmax_grad(g: Any, shares: Any, *, out: Any = None) -> Any:
+    out = np.subtract(g, numpy_row_dot(g, shares), out)
+    out *= shares
+    return out
 
 
 def _log_softmax(x: Tensor) -> Tensor:
@@ -58,7 +65,7 @@ def _log_softmax_grad(g: Tensor, out: Tensor) -> Tensor:
     return g - exp(out) * _row_sum(g)
 
 
-_fused_softmax_grad = composite(_softmax_grad, "g out")
+_fused_softmax_grad = composite(_softmax_grad, "g out", numpy=_numpy_softmax_grad)
 _fused_softmax = composite(
     _softmax, "x", [lambda g, out: _fused_softmax_grad(g, out)], _numpy_softmax
 )
@@ -141,6 +148,11 @@ def _sparse_softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return _nan_if_bad(log(_row_sum(exp(shifted))) - picked, logits, labels)
 
 
+def _places(rows: Any, labels: Any) -> Any:
+    """Where each row's label is, in the flattened rows."""
+    return np.arange(0, rows.size, rows.shape[-1]).reshape(*rows.shape[:-1], 1) + labels
+
+
 def _numpy_sparse_loss(logits: Any, labels: Any) -> Any:
     classes = logits.shape[-1]
     bad = (labels < 0) | (labels >= classes)
@@ -150,8 +162,8 @@ def _numpy_sparse_loss(logits: Any, labels: Any) -> Any:
             f"for {classes} classes. Labels go from 0 to {classes - 1}."
         )
     shifted = _numpy_shifted(logits)
-    picked = np.take_along_axis(shifted, labels, -1)
-    return np.log(np.add.reduce(np.exp(shifted, shifted), -1, keepdims=True)) - picked
+    picked = shifted.take(_places(shifted, labels))
+    return np.log(numpy_row_sum(np.exp(shifted, shifted))) - picked
 
 
 def _sparse_softmax_cross_entropy_grad(logits: Tensor, labels: Tensor, g: Tensor) -> Tensor:
@@ -159,13 +171,12 @@ def _sparse_softmax_cross_entropy_grad(logits: Tensor, labels: Tensor, g: Tensor
     return excess * _nan_if_bad(g, logits, labels)
 
 
-def _numpy_sparse_grad(logits: Any, labels: Any, g: Any) -> Any:
-    excess = _numpy_softmax(
-        np.broadcast_to(logits, np.broadcast_shapes(logits.shape, labels.shape))
-    )
-    rows = excess.reshape(-1, excess.shape[-1])
-    rows[np.arange(len(rows)), np.broadcast_to(labels, (*excess.shape[:-1], 1)).ravel()] -= 1
-    return excess * g
+def _numpy_sparse_grad(logits: Any, labels: Any, g: Any, *, out: Any = None) -> Any:
+    if logits.shape[:-1] != labels.shape[:-1]:
+        logits = np.broadcast_to(logits, np.broadcast(logits, labels).shape)
+    excess = _numpy_softmax(logits)
+    excess.reshape(-1)[_places(excess, labels)] -= 1
+    return np.multiply(excess, g, out)
 
 
 _sparse_grad = composite(

@@ -11,10 +11,10 @@ import numpy as np
 from cutape._core.dtypes import FLOATS
 from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops import elementwise as ew
-from cutape._ops.blocks import in_blocks, polynomial
 from cutape._ops.convert import as_tensor
 from cutape._ops.families import Binary, binary, common_dtype, composite, unary
 from cutape._ops.trigonometry import tan, with_slope
+from cutape._ops.vectors import on_vectors, polynomial
 
 # log(p / (1 - p)) / x as a polynomial in x**2, where p is the normal distribution function at x.
 # A minimax fit: it gives erf to a relative 1e-7, and keeps rising, so that x needs no bounds.
@@ -59,8 +59,8 @@ def _bell(x: Tensor) -> Tensor:
     return ew.exp(-ew.square(x)) * (2 / math.sqrt(math.pi))
 
 
-erf = with_slope("erf", in_blocks(_numpy_erf), _bell)
-erfc = with_slope("erfc", in_blocks(lambda x: _one_by_one(math.erfc, x)), lambda x: -_bell(x))
+erf = with_slope("erf", on_vectors(_numpy_erf), _bell)
+erfc = with_slope("erfc", on_vectors(lambda x: _one_by_one(math.erfc, x)), lambda x: -_bell(x))
 
 
 def _scalar_lgamma(x: float) -> float:
@@ -72,7 +72,7 @@ def _scalar_lgamma(x: float) -> float:
 
 lgamma = unary(
     "lgamma",
-    in_blocks(lambda x: _one_by_one(_scalar_lgamma, x)),
+    on_vectors(lambda x: _one_by_one(_scalar_lgamma, x)),
     "lgamma(x)",
     lambda g, x: g * _fused_polygamma(x, 0),
     doc="Return the logarithm of the gamma function's magnitude.",

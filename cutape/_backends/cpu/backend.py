@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from cutape._core.dispatch import context, using
+from cutape._backends.cpu.calls import into_buffer, numpy_call
+from cutape._core.buffers import is_whole
+from cutape._core.dispatch import context
 from cutape._core.dtypes import DType
 from cutape._core.errors import ResourceExhaustedError
 from cutape._core.executor import Array, Backend, Params
@@ -17,29 +18,6 @@ from cutape._core.shapes import Shape
 from cutape._core.tensor import Tensor
 
 _MOST_PLANS = 4096
-
-
-@functools.cache
-def _in_float32(function: Callable[..., Any], result: DType) -> Callable[..., Any]:
-    def call(*args: Any) -> Any:
-        wide = [x.astype(np.float32) if _is_narrow_float(x) else x for x in args]
-        return np.asarray(function(*wide)).astype(result._numpy, copy=False)
-
-    return call
-
-
-def _is_narrow_float(x: Any) -> bool:
-    return isinstance(x, (np.ndarray, np.generic)) and x.itemsize == 2 and x.dtype.kind in "fV"
-
-
-def numpy_call(primitive: Primitive, inputs: Sequence[Any], result: DType) -> Callable[..., Any]:
-    """The function of arrays and parameters that computes `primitive` for such inputs."""
-    assert primitive.numpy is not None
-    if primitive.widen:
-        for x in inputs:
-            if x.dtype._wide is not x.dtype:
-                return _in_float32(primitive.numpy, result)
-    return primitive.numpy
 
 
 class CpuBackend(Backend):
@@ -59,14 +37,11 @@ class CpuBackend(Backend):
             parts += (x._shape, x.dtype)
         plan = self._plans.get(key := tuple(parts))
         if plan is None:
-            shape, dtype = primitive.infer(*inputs, *params)
-            if primitive.numpy is None:
-                assert primitive.define is not None
-                with using(self, ()):
-                    return primitive.define(*inputs, *params)
+            out = primitive.infer(*inputs, *params)
+            call = into_buffer(numpy_call(self, primitive, inputs, params, out), out)
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
-            plan = self._plans[key] = numpy_call(primitive, inputs, dtype), shape, dtype
+            plan = self._plans[key] = call, *out
         call, shape, dtype = plan
         try:
             data = context.quietly(call, *arrays, *params)
@@ -85,8 +60,7 @@ class CpuBackend(Backend):
 
     def store(self, value: Tensor) -> Tensor:
         array = value._host()
-        owned = array.flags.owndata and array.flags.c_contiguous
-        return self.from_numpy(array, value.dtype, copy=not owned)
+        return self.from_numpy(array, value.dtype, copy=not is_whole(array))
 
 
 CPU = CpuBackend()

@@ -1,0 +1,120 @@
+"""Host memory for large results, which is kept for reuse when they die.
+
+The C library gives large blocks back to the system, and faulting one in again takes longer than the
+op that fills it. A training loop asks for the same sizes at every step.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from _tracemalloc import is_tracing  # `tracemalloc` would import pickle
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cutape._core.executor import Array
+from cutape._core.shapes import Shape
+
+LARGE = 1 << 16  # elements, from which an op's time goes to memory and not to Python
+SMALLEST_KEPT = 1 << 20  # bytes
+MOST_IDLE = 1 << 30  # bytes
+_SLACK = 1.5  # the pool may hold this many times the most that was ever in use
+_CACHE_LINE = 64
+
+# Smaller arrays are left to `malloc`. Once glibc has seen a block of this size freed, it keeps
+# twice as much between steps. The block is never touched, so it takes no memory.
+np.empty(31 << 20, np.uint8)
+
+
+class _Block(NamedTuple):
+    size: int
+    address: int
+    memory: Array
+
+
+class _Loan:
+    """The base of every array that shows a block, so it dies after the last of them."""
+
+    __slots__ = ("__array_interface__", "_block", "_pool")
+
+    def __init__(self, pool: Pool, block: _Block, nbytes: int) -> None:
+        self._pool, self._block = pool, block
+        data = block.address, False
+        self.__array_interface__ = {"shape": (nbytes,), "typestr": "u1", "data": data, "version": 3}
+
+    def __del__(self) -> None:
+        self._pool.take_back(self._block)
+
+
+class Pool:
+    """It has no lock, as a loan may end anywhere: whoever pops a block from `_idle` owns it."""
+
+    def __init__(self) -> None:
+        self._idle: dict[tuple[int, int], _Block] = {}  # by size and turn, the oldest first
+        self._turn = itertools.count().__next__
+        self.idle_bytes = self._lent_bytes = self._peak_bytes = 0
+
+    def lend(self, nbytes: int) -> Array:
+        grain = 1 << max(nbytes.bit_length() - 4, 0)  # so that batches of nearly one size share
+        size = -(-nbytes // grain) * grain
+        block = self._reused(size) or self._new(size)
+        self._lent_bytes += size
+        self._peak_bytes = max(self._peak_bytes, self._lent_bytes)
+        return np.asarray(_Loan(self, block, nbytes))
+
+    def _pop(self, key: tuple[int, int]) -> _Block | None:
+        if block := self._idle.pop(key, None):
+            self.idle_bytes -= block.size
+        return block
+
+    def _reused(self, size: int) -> _Block | None:
+        for key in reversed(self._idle.copy()):  # the newest may still be in the cache
+            if key[0] == size and (block := self._pop(key)):
+                return block
+        return None
+
+    def _new(self, size: int) -> _Block:
+        in_use = self._lent_bytes + size
+        self.shrink(int(_SLACK * max(self._peak_bytes, in_use)) - in_use)
+        try:
+            memory = np.empty(size + _CACHE_LINE, np.uint8)
+        except MemoryError:
+            self.shrink(0)
+            memory = np.empty(size + _CACHE_LINE, np.uint8)
+        start = memory.__array_interface__["data"][0]
+        return _Block(size, start + -start % _CACHE_LINE, memory)
+
+    def take_back(self, block: _Block) -> None:
+        self._lent_bytes -= block.size
+        if block.size <= MOST_IDLE:
+            self.idle_bytes += block.size
+            self._idle[block.size, self._turn()] = block
+            if self.idle_bytes > MOST_IDLE:
+                self.shrink(MOST_IDLE)
+
+    def shrink(self, most: int) -> int:
+        """Free the blocks that have been idle longest, down to `most` bytes. Return how many."""
+        freed = 0
+        for key in self._idle.copy():
+            if self.idle_bytes > most and (block := self._pop(key)):
+                freed += block.size
+        return freed
+
+
+pool = Pool()
+
+
+def empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """`np.empty`. While `tracemalloc` runs nothing is kept, so that it sees tensors come and go."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes < SMALLEST_KEPT or is_tracing():
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, pool.lend(nbytes))
+
+
+def is_whole(array: Array) -> bool:
+    """Whether the array is dense, and is all of a piece of memory that NumPy or `empty` gave."""
+    owner = array.base if type(array.base) is np.ndarray else array
+    is_ours = array.flags.owndata or type(owner.base) is _Loan
+    return is_ours and array.flags.c_contiguous and array.nbytes == owner.nbytes
