@@ -14,7 +14,7 @@ import numpy as np
 import cutape as tf
 from tests.support import on_gpu
 
-CPU_THRESHOLDS = ["blocking.BLOCK_ELEMENTS", "cpu_step._SMALLEST_REUSED"]
+CPU_THRESHOLDS = ["blocking.BLOCK", "cpu_step._SMALLEST_REUSED"]
 GPU_THRESHOLDS = ["rematerialize.SMALLEST"]
 SIZES = [1, 2, 3, 4, 4, 6, 8, 8, 12, 32, 130]
 UNARY = [

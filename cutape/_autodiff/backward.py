@@ -7,13 +7,18 @@ the backward pass is one loop from the end, with no recursion and no sorting.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from cutape._core.buffers import LARGE
 from cutape._core.executor import Backward
+from cutape._core.primitive import ELEMENTWISE_VJPS, Vjp
+from cutape._core.shapes import Shape
 from cutape._core.tensor import Tensor
 from cutape._ops.elementwise import add
-from cutape._ops.reductions import sum_to_shape
+from cutape._ops.families import composite
+from cutape._ops.reductions import reduce_sum, sum_to_shape
 
 Edge: TypeAlias = list[Any]  # a list, so that what the rule needs can be let go
 
@@ -69,6 +74,23 @@ def let_go(entries: list[Entry], slot: int) -> None:
         entries[slot] = entry._replace(backward=_spent)
 
 
+def _row_sum_of(*args: Any) -> Tensor:
+    *tensors, rule = args
+    return reduce_sum(rule(*tensors), -1, keepdims=True)
+
+
+_fused_row_sum_of = composite(_row_sum_of, "*", per_row=True, params="rule")
+
+
+def _for_broadcast_input(rule: Vjp, g: Tensor, needs: Sequence[Tensor], shape: Shape) -> Any:
+    """An elementwise rule, without the array of the output's size that would only be summed."""
+    if not needs:  # it is the identity, or a negation
+        return rule(sum_to_shape(g, shape))
+    if shape[-1:] != g._shape[-1:] and math.prod(g._shape) >= LARGE:
+        return _fused_row_sum_of(g, *needs, rule)
+    return rule(g, *needs)
+
+
 def propagate(
     entries: list[Entry], seeds: Sequence[tuple[int, Tensor]], sources: set[int], release: bool
 ) -> dict[int, Tensor]:
@@ -115,7 +137,13 @@ def propagate(
             parent, rule, needs, shape = edge
             if release:
                 edge[2] = None
-            if reached[parent] and (gradient := rule(g, *needs)) is not None:
+            if not reached[parent]:
+                continue
+            if g._shape != shape and rule in ELEMENTWISE_VJPS:
+                gradient = _for_broadcast_input(rule, g, needs, shape)
+            else:
+                gradient = rule(g, *needs)
+            if gradient is not None:
                 if gradient._shape != shape:
                     gradient = sum_to_shape(gradient, shape)
                 earlier = pending[parent]

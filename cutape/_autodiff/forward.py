@@ -56,10 +56,9 @@ def _jvp(
             for x, t in zip(inputs, tangents, strict=True)
         ]
         return apply(primitive, arguments, params)
-    rules = dict(zip(range(len(inputs)), primitive.rules, strict=False))
 
     def vjp(index: int, g: Any) -> Tensor | None:
-        rule = rules[index]
+        rule = primitive.rules[index]
         if rule is None or tangents[index] is None:
             return None
         return rule.function(g, *rule.pick(out, inputs, params))
@@ -71,7 +70,7 @@ def _jvp(
     elif primitive.name == "matmul":  # linear in each input
         terms = [apply(primitive, (*inputs[:i], t, *inputs[i + 1 :]), params) for i, t in moving]
     else:
-        terms = _transposed(lambda gs: [vjp(i, gs[0]) for i in rules], [out], tangents)
+        terms = _transposed(lambda gs: [vjp(i, gs[0]) for i in range(len(inputs))], [out], tangents)
     present = [term for term in terms if term is not None]
     return functools.reduce(add, present) if present else None
 
@@ -151,8 +150,7 @@ class ForwardAccumulator:
         self, primitive: Primitive, inputs: Sequence[Tensor], params: Params, out: Tensor
     ) -> None:
         tangents = [
-            None if rule is None else self._tangents.get(x._id)
-            for x, rule in zip(inputs, primitive.rules, strict=False)
+            self._tangents.get(x._id) if primitive.rules[i] else None for i, x in enumerate(inputs)
         ]
         if out.dtype.is_floating and any(t is not None for t in tangents):
             with self._for_earlier_recorders():

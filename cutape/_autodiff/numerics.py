@@ -168,8 +168,7 @@ class _Checker:
         self, primitive: Primitive, inputs: Sequence[Tensor], out: Tensor, origin: _Origin
     ) -> None:
         for tape in _tapes_that_recorded(out):
-            pairs = zip(inputs, primitive.rules, strict=False)
-            tracked = [x for x, rule in pairs if rule is not None and x._id in tape._slots]
+            tracked = [x for i, x in enumerate(inputs) if primitive.rules[i] and tape._tracks(x)]
             edges: Any = tape._entries[tape._slots[out._id]]
             for x, edge in zip(tracked, edges, strict=True):
                 leaves_op = x._id < _progress.first_id or not tape._entries[edge[0]]

@@ -143,16 +143,19 @@ class GradientTape:
     def _record(
         self, primitive: Primitive, inputs: Sequence[Tensor], params: Params, out: Tensor
     ) -> None:
-        slots, edges, rules = self._slots, [], iter(primitive.rules)
-        for x in inputs:  # making a `zip` would cost as much as the rest of the loop
-            key, rule = x._id, next(rules)
+        slots, edges, index = self._slots, [], 0
+        for x in inputs:  # making an `enumerate` would cost as much as the rest of the loop
+            key = x._id
             if key in slots:
+                rule = primitive.rules[index]
                 if rule is not None and out.dtype.is_floating:
-                    edges.append([slots[key], rule[0], rule[1](out, inputs, params), x._shape])
+                    pick = rule.pick
+                    edges.append([slots[key], rule.function, pick(out, inputs, params), x._shape])
                 else:
                     self._trail.links.setdefault(out._id, []).append((key, primitive.name))
             elif key in self._trail.links:
                 self._trail.links.setdefault(out._id, []).append((key, ""))
+            index += 1  # noqa: SIM113
         if edges:
             slots[out._id] = len(self._entries)
             self._entries.append(edges)
@@ -209,9 +212,10 @@ class GradientTape:
             )
 
     def _seeds(self, target: Any, output_gradients: Any) -> list[tuple[int, Tensor]]:
-        if any(y is None for y in nest.flatten(target)):
+        leaves = nest.flatten(target)
+        if any(y is None for y in leaves):
             raise TypeError("gradient: the target is None. Does the loss function return its loss?")
-        targets = [y if isinstance(y, Operand) else as_tensor(y) for y in nest.flatten(target)]
+        targets = [y if isinstance(y, Operand) else as_tensor(y) for y in leaves]
         if output_gradients is None:
             given = [None] * len(targets)
         else:

@@ -6,10 +6,10 @@ import collections
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from cutape._backends.cpu.blocks import BLOCK
 from cutape._compiler.graph import Kind, Node
 from cutape._core.primitive import Family
 
-BLOCK_ELEMENTS = 24_576  # a few such arrays fit in a core's cache, and each call is still long
 _FEWEST_BLOCKS = 4
 _LOOKAHEAD = 64  # nodes that may be put off for the sake of a longer run
 
@@ -28,7 +28,7 @@ class Run(NamedTuple):
         largest = max(
             x.size for node in self.members for x in (node, *node.inputs) if has_rows(x, node)
         )
-        return max(1, BLOCK_ELEMENTS * self.rows // largest)
+        return max(1, BLOCK * self.rows // largest)
 
 
 def has_rows(x: Node, user: Node) -> bool:
@@ -54,7 +54,7 @@ def _starts_a_run(node: Node) -> bool:
     return (
         _works_by_rows(node)
         and node.name != "reshape"
-        and largest >= _FEWEST_BLOCKS * BLOCK_ELEMENTS
+        and largest >= 2 * BLOCK
     )
 
 

@@ -119,22 +119,34 @@ class _Writer:
         step = run.rows_in_a_block
         blocks = [slice(start, start + step) for start in range(0, run.rows, step)]
         self.lines.append((f"for rows in {self._bind(blocks)}:", None))
+        last_use = {x: node for node in run.members for x in node.inputs}
+        reshaped = {node.inputs[0] for node in run.members if node.name == "reshape"}
+        scratch = set()  # the blocks that have memory of their own
         for node in run.members:
             args = [
                 _name(x) + ("_" if x in run.members else "[rows]" if has_rows(x, node) else "")
                 for x in node.inputs
             ]
-            target, block = f"{_name(node)}_", f"{_name(node)}[rows]"
-            call = _numpy_call(node)
+            call, target, block = _numpy_call(node), f"{_name(node)}_", f"{_name(node)}[rows]"
+            # Few blocks alive at a time stay in the cache.
+            dying = [
+                x for x in dict.fromkeys(node.inputs) if x in run.members and last_use[x] is node
+            ]
+            out = None
+            if node in stored and takes_out(call):
+                out = block
+            elif node in stored:
+                target += f" = {block}"
+            elif isinstance(call, np.ufunc):
+                like = [x for x in dying if (x.shape, x.dtype) == (node.shape, node.dtype)]
+                out = next((f"{_name(x)}_" for x in like if x in scratch), None)
+                scratch |= {node} - reshaped
             if node.name == "reshape":
                 value = f"{args[0]}.reshape({(-1, *node.shape[1:])})"
             else:
-                value = self._call(
-                    call, node, args, block if node in stored and takes_out(call) else None
-                )
-            if node in stored and not takes_out(call):
-                target += f" = {block}"
+                value = self._call(call, node, args, out)
             self.lines.append((f"    {target} = {value}", node))
+            self.lines += [(f"    del {_name(x)}_", None) for x in dying]
 
     def _release(self, item: Node | Run) -> None:
         members = _members(item)

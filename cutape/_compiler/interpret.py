@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from cutape._compiler.graph import Graph, Kind, Node, ancestors
-from cutape._core.dispatch import apply, executor
+from cutape._core.dispatch import apply, context, executor
+from cutape._core.primitive import Family
 from cutape._core.tensor import Tensor
 from cutape._ops.variable import Variable
 
@@ -19,7 +20,9 @@ def evaluate(roots: Sequence[Node], known: dict[Node, Any]) -> list[Any]:
     values = dict(known)
     for node in nodes:
         inputs = [values[x] for x in node.inputs]
-        if node.kind is Kind.OP:
+        if node.family is Family.SHORTCUT and context.recorders:  # it has no derivative itself
+            values[node] = node.what.define(*inputs, *node.params)
+        elif node.kind is Kind.OP:
             values[node] = apply(node.what, inputs, node.params)
         elif node.kind is Kind.CONSTANT:
             values[node] = node.what

@@ -41,6 +41,7 @@ class Tracer(Executor):
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self.takes_shortcuts = backend.takes_shortcuts
         self.arguments: dict[Node, Tensor] = {}  # with their values in this call
         self.made_variables = False
         self.has_custom_gradient = False

@@ -37,6 +37,8 @@ class Context(threading.local):
         # inf and NaN without warning, at a fraction of the cost of `np.errstate`.
         silent = contextvars.Context()
         silent.run(np.seterr, all="ignore")
+        # NumPy copies a broadcast operand whenever a row is shorter than this buffer.
+        silent.run(np.setbufsize, 1024)
         self.quietly: Callable[..., Any] = silent.run
 
     def choose(self, executor: Executor | None) -> None:

@@ -24,6 +24,7 @@ class Executor(ABC):
     """Runs ops and keeps variables: a device, or a transform such as tracing in front of one."""
 
     backend: Backend
+    takes_shortcuts = False  # whether its ops end up, as they are, in NumPy
 
     @abstractmethod
     def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor: ...

@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence
 from typing import Any
 
 from cutape._core.shapes import TensorShape
+from cutape._core.tensor import Operand
 
 
 def is_nested(seq: Any) -> bool:
     """Whether this is a list, a tuple, a mapping, or a mapping's keys or values."""
-    return isinstance(seq, (list, tuple, dict, Mapping, MappingView)) and not isinstance(
-        seq, TensorShape
-    )
+    if isinstance(seq, (list, tuple)):
+        return not isinstance(seq, TensorShape)
+    # Asking an abstract class is slow, and most leaves are tensors.
+    return not isinstance(seq, Operand) and isinstance(seq, (dict, Mapping, MappingView))
 
 
 def children(structure: Any) -> Sequence[Any]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import enum
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from cutape._core.dtypes import DType
 from cutape._core.shapes import Shape
@@ -18,6 +17,7 @@ Vjp: TypeAlias = Callable[..., Tensor | None]
 Signature: TypeAlias = tuple[Shape, DType]
 
 PRIMITIVES: dict[str, Primitive] = {}
+ELEMENTWISE_VJPS: set[Vjp] = set()
 
 
 class Family(enum.Enum):
@@ -28,10 +28,12 @@ class Family(enum.Enum):
     VIEW = enum.auto()  # `restride` shows the same memory in another way
     IOTA = enum.auto()  # 0, 1, 2, ...
     COMPOSITE = enum.auto()  # `define` spells it in the families above; one kernel on a GPU
+    SHORTCUT = enum.auto()  # `numpy` does sooner what `define` spells in any ops; CPU only
     OPAQUE = enum.auto()  # each backend has its own code for it
 
 
-class Rule(NamedTuple):
+@dataclass(slots=True)
+class Rule:
     """One input's VJP, and the function of (out, inputs, params) that picks what it needs."""
 
     function: Vjp
@@ -65,7 +67,7 @@ class Primitive:
     # Elementwise ops and reductions need none; without one, other ops are run in a loop.
     batch: Callable[..., Tensor] | None = None
     widen: bool = False  # NumPy gets 16-bit floats as float32, and the result is rounded back
-    rules: Iterable[Rule | None] = field(init=False)
+    rules: Sequence[Rule | None] | _SameRuleForAll = field(init=False)
 
     def __post_init__(self) -> None:
         if self.name in PRIMITIVES:
@@ -76,6 +78,8 @@ class Primitive:
         else:
             functions = self.vjp or [None] * len(self.inputs.split())
             self.rules = tuple(self.rule(f, index) for index, f in enumerate(functions))
+        if self.family is Family.ELEMENTWISE:
+            ELEMENTWISE_VJPS.update(filter(None, self.vjp))
 
     def rule(self, function: Vjp | None, index: int) -> Rule | None:
         if function is None:
@@ -100,13 +104,10 @@ def _picker(items: str) -> Any:
     return eval(f"lambda out, inputs, params: ({items})")
 
 
-class _SameRuleForAll:
+class _SameRuleForAll(dict[int, "Rule | None"]):
     def __init__(self, primitive: Primitive) -> None:
         self._primitive = primitive
-        self._rules: dict[int, Rule | None] = {}
 
-    def __iter__(self) -> Iterator[Rule | None]:
-        for index in itertools.count():
-            if index not in self._rules:
-                self._rules[index] = self._primitive.rule(self._primitive.vjp[0], index)
-            yield self._rules[index]
+    def __missing__(self, index: int) -> Rule | None:
+        self[index] = rule = self._primitive.rule((*self._primitive.vjp, None)[0], index)
+        return rule

@@ -16,9 +16,10 @@ from cutape._core.dtypes import FLOATS
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.shapes import Shape, as_shape
 from cutape._core.tensor import Tensor, TensorLike
+from cutape._ops import numpy_convolution
 from cutape._ops.convert import as_tensors
 from cutape._ops.elementwise import add_n, cast
-from cutape._ops.families import common_dtype
+from cutape._ops.families import common_dtype, shortcut
 from cutape._ops.joining import concat
 from cutape._ops.patches import Format, Slides, overlap_add, patches
 from cutape._ops.products import matmul
@@ -120,19 +121,55 @@ def _filters(images: Tensor, outputs: Tensor, plan: _Plan) -> Tensor:
     return with_shape(cast(parts[0] if len(parts) == 1 else add_n(parts), images.dtype), shape)
 
 
-_SOLVERS: dict[str, Callable[..., Tensor]] = {
-    "outputs": _outputs,
-    "images": _images,
-    "filters": _filters,
+def _solver(
+    define: Callable[..., Tensor],
+    inputs: str,
+    numpy: Callable[..., Any],
+    shape: Callable[[int, _Plan], Shape],
+) -> Callable[..., Tensor]:
+    quick = shortcut(
+        f"conv{define.__name__}",
+        define,
+        inputs,
+        lambda a, b, plan: shape(len(a), plan),
+        lambda a, b, plan: numpy(a, b, plan.slides),
+    )
+
+    def solve(plan: _Plan, given: dict[str, Tensor]) -> Tensor:
+        is_plain = plan.groups == 1 and plan.taps > 1
+        return (quick if is_plain else define)(*map(given.get, inputs.split()), plan)
+
+    return solve
+
+
+_SOLVERS = {
+    "outputs": _solver(
+        _outputs,
+        "images filters",
+        numpy_convolution.outputs,
+        lambda count, plan: (count, *plan.grid, plan.outputs),
+    ),
+    "images": _solver(
+        _images,
+        "outputs filters",
+        numpy_convolution.images,
+        lambda count, plan: (count, *[s.length for s in plan.slides], plan.inputs),
+    ),
+    "filters": _solver(
+        _filters,
+        "images outputs",
+        numpy_convolution.filters,
+        lambda _, plan: (*[s.taps for s in plan.slides], plan.inputs, plan.outputs),
+    ),
 }
 
 
 def _solve(wanted: str, plan: _Plan, **given: Tensor) -> Tensor:
     """One of images, filters and outputs, from the other two."""
     if not context.recorders:
-        return _SOLVERS[wanted](plan=plan, **given)
+        return _SOLVERS[wanted](plan, given)
     with using(recorders=()):
-        result = _SOLVERS[wanted](plan=plan, **given)
+        result = _SOLVERS[wanted](plan, given)
 
     # A step for each input, and one that joins them, so that a tape can skip either gradient.
     branches = []

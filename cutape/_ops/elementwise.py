@@ -283,9 +283,18 @@ sigmoid = unary(
     "1 / (1 + exp(-x))",
     lambda g, out: _sigmoid_grad(g, out),
 )
+
+
+def _numpy_tanh_grad(x: Any, y: Any) -> Any:
+    slope = y * y
+    if not x.ndim or x.shape != y.shape:
+        return x * (_ONE - slope)
+    return np.multiply(x, np.subtract(_ONE, slope, slope), slope)
+
+
 _tanh_grad: Binary = binary(
     "tanh_grad",
-    lambda x, y: x * (_ONE - y * y),
+    _numpy_tanh_grad,
     "x * (1 - y * y)",
     [lambda g, y: _tanh_grad(g, y), lambda g, x, y: g * x * (-2 * y)],
 )

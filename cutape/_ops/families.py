@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from cutape._core.buffers import LARGE
-from cutape._core.dispatch import apply, context
+from cutape._core.dispatch import apply, context, executor
 from cutape._core.dtypes import FLOATS, DType, names
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.primitive import Family, Primitive, Signature, Vjp
-from cutape._core.shapes import broadcast_shapes, reduced_shape
+from cutape._core.shapes import Shape, broadcast_shapes, reduced_shape
 from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops.convert import as_tensor, as_tensors
 
@@ -167,7 +167,8 @@ def composite(
     as float32. With `per_row` the result's last axis has size 1. The result has the dtype `result`,
     or the first input's. Without `vjp`, a tape records the definition, so that too has derivatives.
     """
-    name, count = define.__name__.strip("_"), len(inputs.split())
+    name = define.__name__.strip("_")
+    count = -len(params.split()) if inputs == "*" else len(inputs.split())
 
     def infer(*args: Any) -> Signature:
         shape = broadcast_shapes(name, *[x._shape for x in args[:count]])
@@ -187,6 +188,33 @@ def composite(
     def op(*args: Any) -> Tensor:
         if needs_definition and context.recorders:
             return widened(*args)
+        return apply(primitive, args[:count], args[count:])
+
+    return op
+
+
+def shortcut(
+    name: str,
+    define: Callable[..., Tensor],
+    inputs: str,
+    shape: Callable[..., Shape],
+    numpy: Callable[..., Any],
+) -> Callable[..., Tensor]:
+    """Return `define`, as an op for which the CPU has a better algorithm.
+
+    The three functions take the inputs and then parameters. The result has the first input's dtype.
+    Other devices, recorders and `vectorized_map` see the definition.
+    """
+    count = len(inputs.split())
+
+    def infer(*args: Any) -> Signature:
+        return shape(*args), args[0].dtype
+
+    primitive = Primitive(name, Family.SHORTCUT, inputs, infer, numpy, define=define, widen=True)
+
+    def op(*args: Any) -> Tensor:
+        if context.recorders or not executor().takes_shortcuts:
+            return define(*args)
         return apply(primitive, args[:count], args[count:])
 
     return op

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from cutape._core.buffers import empty
+from cutape._core.copies import copy_rows
 from cutape._core.dispatch import apply
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.primitive import Family, Primitive
@@ -143,15 +145,25 @@ def _sliding(padded: Any, slides: Slides) -> Any:
     return np.ndarray(shape, padded.dtype, padded, 0, (image, *strides, channel))
 
 
-def _numpy_patches(x: Any, slides: Slides, fill: float) -> Any:
-    if 0 in (shape := _patches_shape(x.shape, slides)):
-        return np.zeros(shape, x.dtype)
+def sliding_view(x: Any, slides: Slides, fill: float) -> Any:
+    """The patches of an array, as a view of it or of a padded copy."""
+    if x.flags.c_contiguous and not any(s.is_padded for s in slides):
+        return _sliding(x, slides)
     padded, inside = _canvas(x, slides, fill)
     inside[...] = x
-    return _sliding(padded, slides).copy()
+    return _sliding(padded, slides)
 
 
-def _numpy_overlap_add(x: Any, slides: Slides) -> Any:
+def numpy_patches(x: Any, slides: Slides, fill: float) -> Any:
+    out = empty(_patches_shape(x.shape, slides), x.dtype)
+    if out.size:
+        # A row of taps lies in one piece, unless it is dilated.
+        rows = (*out.shape[:4], -1) if slides[1].dilation == 1 else out.shape
+        copy_rows(sliding_view(x, slides, fill).reshape(rows), out.reshape(rows))
+    return out
+
+
+def numpy_overlap_add(x: Any, slides: Slides) -> Any:
     padded, inside = _canvas(x, slides, 0)
     if x.size:
         # Windows this far apart share no pixel, so whole rows of them can be added at once.
@@ -174,7 +186,7 @@ _patches: Primitive = Primitive(
     Family.OPAQUE,
     "x",
     lambda x, slides, fill: (_patches_shape(x._shape, slides), x.dtype),
-    _numpy_patches,
+    numpy_patches,
     [lambda g, slides: overlap_add(g, slides)],
     "slides fill",
     batch=lambda *args: _batch(_patches, *args),
@@ -184,7 +196,7 @@ _overlap_add: Primitive = Primitive(
     Family.OPAQUE,
     "x",
     lambda x, slides: ((x._shape[0], *[s.length for s in slides], x._shape[-1]), x.dtype),
-    _numpy_overlap_add,
+    numpy_overlap_add,
     [lambda g, slides: patches(g, slides)],
     "slides",
     linear=True,

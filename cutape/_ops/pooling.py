@@ -2,39 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from cutape._core import dtypes
 from cutape._core.dispatch import apply
 from cutape._core.dtypes import FLOATS, NUMBERS
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.primitive import Primitive
-from cutape._core.shapes import reduced_shape
 from cutape._core.tensor import Tensor, TensorLike
+from cutape._ops import numpy_pooling
 from cutape._ops.constructors import iota, ones
 from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import cast, equal, is_nan, mask
-from cutape._ops.families import common_dtype, composite, reduction
+from cutape._ops.families import common_dtype, composite, reduction, shortcut
 from cutape._ops.patches import Format, Slides, patches
 from cutape._ops.reductions import Axes, reduce_mean, reduce_sum, restore_axes
 from cutape._ops.slicing import window
 from cutape._ops.views import spread, with_shape
-
-
-def _numpy_max(x: Any, axes: Axes, keepdims: bool) -> Any:
-    # NumPy is slow to reduce several axes at once, and slow along a short one.
-    for axis in axes:
-        if x.shape[axis] <= 4:
-            before = (slice(None),) * axis
-            x = functools.reduce(np.maximum, [x[*before, i : i + 1] for i in range(x.shape[axis])])
-        else:
-            x = np.maximum.reduce(x, axis, keepdims=True)
-    return x.reshape(reduced_shape(x.shape, axes, keepdims))
 
 
 def _rank_maxima(ranks: Tensor, x: Tensor, top: Tensor) -> Tensor:
@@ -49,7 +35,7 @@ _fused_rank_maxima = composite(_rank_maxima, "ranks x top", [None] * 3)
 _fused_give_to_rank = composite(_give_to_rank, "g ranks best")
 
 
-def _first_max_vjp(g: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Tensor:
+def _give_to_first(g: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Tensor:
     """Of equal maxima, the first has the highest rank, and gets the whole gradient."""
     taps = tuple([size if axis in axes else 1 for axis, size in enumerate(x._shape)])
     count = math.prod(taps)
@@ -59,7 +45,23 @@ def _first_max_vjp(g: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Tensor:
     return _fused_give_to_rank(restore_axes(g, x._shape, axes), ranks, best)
 
 
-_first_max: Primitive = reduction("first_max", _numpy_max, "Max", _first_max_vjp, NUMBERS)
+_quickly_give_to_first = shortcut(
+    "give_to_first",
+    _give_to_first,
+    "g x out",
+    lambda g, x, *_: x._shape,
+    numpy_pooling.give_to_first,
+)
+
+
+def _first_max_vjp(g: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Tensor:
+    give = _quickly_give_to_first if numpy_pooling.has_few_taps(x._shape, axes) else _give_to_first
+    return give(g, x, out, axes)
+
+
+_first_max: Primitive = reduction(
+    "first_max", numpy_pooling.maximum, "Max", _first_max_vjp, NUMBERS
+)
 
 
 def _windows(x: Tensor, slides: Slides, fill: float) -> tuple[Tensor, Axes]:

@@ -31,7 +31,7 @@ class _Scope(threading.local):
 
 
 _scope = _Scope()
-_updating = threading.RLock()  # so that no thread's assign_add is lost
+updating = threading.RLock()  # so that no thread's assign_add is lost
 
 
 @contextlib.contextmanager
@@ -124,7 +124,7 @@ class Variable(Cell):
                     f"{op}: the variable {self.name} is {self.dtype.name} of shape {self._shape}, "
                     f"but the value is {new.dtype.name} of shape {new._shape}."
                 )
-            with _updating:
+            with updating:
                 executor().write(self, combine(self._read(), new) if combine else new)
         return self
 

@@ -161,11 +161,17 @@ def with_rank(x: Tensor, rank: int) -> Tensor:
     return with_shape(x, (x._shape[0], *(1,) * (rank + 1 - x.ndim), *x._shape[1:]))
 
 
+def _numpy_broadcast_to(x: Any, shape: Shape) -> Any:
+    if x.size == 1:  # such as the gradient of a sum. `np.broadcast_to` takes five times as long
+        return np.ndarray(shape, x.dtype, np.array(x), 0, (0,) * len(shape))
+    return np.broadcast_to(x, shape)
+
+
 _broadcast_to = view(
     "broadcast_to",
     "shape",
     lambda _, shape: shape,
-    np.broadcast_to,
+    _numpy_broadcast_to,
     lambda shape, strides, target: (broadcast_strides(shape, strides, target), 0),
     _unchanged,
     lambda x, shape: spread(with_rank(x, len(shape)), (x._shape[0], *shape)),

@@ -11,7 +11,7 @@ import numpy as np
 from cutape._core import buffers
 from cutape._core.primitive import Signature
 
-BLOCK = 32_768  # elements: a few such temporaries fit in a core's own cache
+BLOCK = 49_152  # elements: a few such temporaries fit in a core's own cache
 
 
 def takes_out(call: Callable[..., Any]) -> bool:

@@ -107,7 +107,7 @@ class Optimizer(_state.Stateful):
         self._targets: list[variable.Variable] = []  # what it updates
         self._positions: dict[int, int] = {}
         self._slots: dict[str, list[Variable]] = {}
-        self._compiled: dict[Any, Callable[..., None]] = {}
+        self._compiled: dict[Any, Callable[..., None] | None] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_compiled": {}}

@@ -1,4 +1,4 @@
-"""Runs an eager update as a compiled step, so that on a GPU all variables share a launch."""
+"""Runs an eager update as a compiled step, so that Python's cost is paid once for all variables."""
 
 from __future__ import annotations
 
@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import cutape as tf
 from cutape._core.dispatch import executor
+from cutape._core.executor import Backend
 from cutape._core.tensor import Tensor
+from cutape._ops import variable
 
 if TYPE_CHECKING:
     from cutape.keras._optimizers.base import Optimizer, Variables
 
 _STEPS_KEPT = 16
+_LARGEST_ON_HOST = 64 << 20  # bytes: there, a step holds all the new values beside the old
 
 
 def _is_ours(method: Any) -> bool:
@@ -30,12 +33,28 @@ def _new_step(optimizer: Optimizer, variables: Variables) -> Callable[..., None]
     return tf.function(apply_gradients)
 
 
+def _compiles(optimizer: Optimizer, variables: Variables) -> bool:
+    rule, backend = optimizer._innermost(), executor()
+    if not isinstance(backend, Backend) or not _is_ours(rule.update_step):
+        return False
+    if any([getattr(v, "constraint", None) for v in variables]):  # noqa: C419
+        return False
+    if not backend.is_host:
+        return True
+    size = 0
+    for v in (rule._iterations, *variables):
+        if v._value._owner is not backend:
+            return False
+        size += v._value._data.nbytes
+    return size <= _LARGEST_ON_HOST
+
+
 def take_step(optimizer: Optimizer, gradients: list[Tensor], variables: Variables) -> None:
-    rule, backend = optimizer._innermost(), executor().backend
-    if executor() is not backend or backend.is_host or not _is_ours(rule.update_step):
+    if not _compiles(optimizer, variables):
         optimizer._take_step(gradients, variables, optimizer._present_rate())
         return
 
+    rule = optimizer._innermost()
     settings = [x for o in (optimizer, rule) for name, x in vars(o).items() if name[0] != "_"]
     schedule, rate = rule._learning_rate, None
     if callable(schedule) and _is_ours(schedule.__call__):
@@ -49,7 +68,16 @@ def take_step(optimizer: Optimizer, gradients: list[Tensor], variables: Variable
         tuple([x.ref() if tf.is_tensor(x) else repr(x) for x in settings]),
     )
     steps = optimizer._compiled
-    steps[key] = step = steps.pop(key, None) or _new_step(optimizer, variables)
+    # Settings that change at every step are not worth compiling, so new ones have to come twice.
+    is_worth_it = key in steps or not steps
+    step = steps.pop(key, None) or (_new_step(optimizer, variables) if is_worth_it else None)
+    steps[key] = step
     if len(steps) > _STEPS_KEPT:
         del steps[next(iter(steps))]
-    step(gradients, rate)
+    if step is None:
+        optimizer._take_step(
+            gradients, variables, optimizer._present_rate() if rate is None else rate
+        )
+        return
+    with variable.updating:
+        step(gradients, rate)
