@@ -7,18 +7,13 @@ the backward pass is one loop from the end, with no recursion and no sorting.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from cutape._core.buffers import LARGE
+from cutape._autodiff.edges import way_back
 from cutape._core.executor import Backward
-from cutape._core.primitive import ELEMENTWISE_VJPS, Vjp
-from cutape._core.shapes import Shape
 from cutape._core.tensor import Tensor
 from cutape._ops.elementwise import add
-from cutape._ops.families import composite
-from cutape._ops.reductions import reduce_sum, sum_to_shape
 
 Edge: TypeAlias = list[Any]  # a list, so that what the rule needs can be let go
 
@@ -74,23 +69,6 @@ def let_go(entries: list[Entry], slot: int) -> None:
         entries[slot] = entry._replace(backward=_spent)
 
 
-def _row_sum_of(*args: Any) -> Tensor:
-    *tensors, rule = args
-    return reduce_sum(rule(*tensors), -1, keepdims=True)
-
-
-_fused_row_sum_of = composite(_row_sum_of, "*", per_row=True, params="rule")
-
-
-def _for_broadcast_input(rule: Vjp, g: Tensor, needs: Sequence[Tensor], shape: Shape) -> Any:
-    """An elementwise rule, without the array of the output's size that would only be summed."""
-    if not needs:  # it is the identity, or a negation
-        return rule(sum_to_shape(g, shape))
-    if shape[-1:] != g._shape[-1:] and math.prod(g._shape) >= LARGE:
-        return _fused_row_sum_of(g, *needs, rule)
-    return rule(g, *needs)
-
-
 def propagate(
     entries: list[Entry], seeds: Sequence[tuple[int, Tensor]], sources: set[int], release: bool
 ) -> dict[int, Tensor]:
@@ -102,11 +80,12 @@ def propagate(
         return {}
     end = max(slot for slot, _ in seeds) + 1
     reached = _reached_from(entries, sources, end)
-    pending: list[Tensor | None] = [None] * len(entries)
-    found: dict[int, Tensor] = {}
+    pending: list[Any] = [None] * len(entries)
+    found: dict[int, Any] = {}
+    way = way_back()
 
     def accumulate(slot: int, gradient: Tensor) -> None:
-        earlier = pending[slot]
+        earlier = way.tensor(pending[slot])
         pending[slot] = gradient if earlier is None else add(earlier, gradient)
 
     for slot, seed in seeds:
@@ -120,7 +99,8 @@ def propagate(
                 let_go(entries, slot)
             if type(entry) is Joint and reached[slot]:
                 parts = slice(slot + 1, slot + 1 + entry.outputs)
-                upstream, pending[parts] = pending[parts], [None] * entry.outputs
+                upstream = list(map(way.tensor, pending[parts]))
+                pending[parts] = [None] * entry.outputs
                 if any(part is not None for part in upstream):
                     for parent, gradient in zip(
                         entry.inputs, entry.backward(upstream), strict=True
@@ -129,7 +109,7 @@ def propagate(
                             accumulate(parent, gradient)
             continue
         if slot in sources:
-            found[slot] = g
+            found[slot] = way.tensor(g)
         if type(entry) is Part:  # its gradient waits for the joint step
             continue
         pending[slot] = None
@@ -137,15 +117,6 @@ def propagate(
             parent, rule, needs, shape = edge
             if release:
                 edge[2] = None
-            if not reached[parent]:
-                continue
-            if g._shape != shape and rule in ELEMENTWISE_VJPS:
-                gradient = _for_broadcast_input(rule, g, needs, shape)
-            else:
-                gradient = rule(g, *needs)
-            if gradient is not None:
-                if gradient._shape != shape:
-                    gradient = sum_to_shape(gradient, shape)
-                earlier = pending[parent]
-                pending[parent] = gradient if earlier is None else add(earlier, gradient)
+            if reached[parent]:
+                pending[parent] = way.back(rule, g, needs, shape, pending[parent])
     return found

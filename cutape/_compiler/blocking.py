@@ -51,11 +51,7 @@ def _works_by_rows(node: Node) -> bool:
 
 def _starts_a_run(node: Node) -> bool:
     largest = max(x.size for x in (node, *node.inputs))
-    return (
-        _works_by_rows(node)
-        and node.name != "reshape"
-        and largest >= 2 * BLOCK
-    )
+    return _works_by_rows(node) and node.name != "reshape" and largest >= 2 * BLOCK
 
 
 def in_runs(nodes: list[Node]) -> Iterator[Node | Run]:

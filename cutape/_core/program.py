@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from cutape._core.dispatch import using
@@ -40,16 +40,22 @@ class Position:
     """An operand whose value is the index along the last axis."""
 
 
+class Spelling(NamedTuple):
+    program: Program
+    extra: list[Array | Position]  # the operands that it needs after the inputs
+    shapes: list[Shape]  # of each step
+
+
 def spell_out(
-    primitive: Primitive, inputs: Sequence[Tensor], params: Params, backend: Backend
-) -> tuple[Program, list[Array | Position]]:
-    """Return a composite's program, and the operands that it needs after its own inputs."""
-    assert primitive.define is not None
+    define: Callable[..., Any] | None, inputs: Sequence[Tensor], params: Params, backend: Backend
+) -> Spelling:
+    """Write down what a composite's definition, or an elementwise op's rule, does."""
+    assert define is not None
     writer = _ProgramWriter(backend, len(inputs))
     symbols = [writer.add(Step(None, (i,), x.dtype), x._shape) for i, x in enumerate(inputs)]
     with using(writer, ()):
-        result = primitive.define(*symbols, *params)
-    return Program(tuple(writer.steps), (result._data,)), writer.extra
+        result = define(*symbols, *params)
+    return Spelling(Program(tuple(writer.steps), (result._data,)), writer.extra, writer.shapes)
 
 
 class _ProgramWriter(Executor):
@@ -59,10 +65,12 @@ class _ProgramWriter(Executor):
         self.backend = backend
         self.inputs = inputs
         self.steps: list[Step] = []
+        self.shapes: list[Shape] = []
         self.extra: list[Array | Position] = []
 
     def add(self, step: Step, shape: Shape) -> Tensor:
         self.steps.append(step)
+        self.shapes.append(shape)
         return Tensor(len(self.steps) - 1, shape, step.dtype, self)
 
     def load(self, operand: Array | Position, shape: Shape, dtype: DType) -> Tensor:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from cutape._backends.cpu.calls import into_buffer, numpy_call
+from cutape._backends.cpu.calls import into_buffer, numpy_call, rule_on_arrays
 from cutape._core.buffers import is_whole
 from cutape._core.dispatch import context
 from cutape._core.dtypes import DType
 from cutape._core.errors import ResourceExhaustedError
 from cutape._core.executor import Array, Backend, Params
-from cutape._core.primitive import Primitive
+from cutape._core.primitive import Primitive, Vjp
 from cutape._core.shapes import Shape
 from cutape._core.tensor import Tensor
 
@@ -51,6 +51,9 @@ class CpuBackend(Backend):
                 f"{shape}. Use a smaller batch, or let go of tensors that you no longer need."
             ) from None
         return Tensor(data, shape, dtype, self)
+
+    def rule_on_arrays(self, rule: Vjp, g: Tensor, needs: Sequence[Tensor]) -> Callable[..., Any]:
+        return rule_on_arrays(self, rule, g, needs)
 
     def to_numpy(self, data: Any) -> Array:
         return np.asarray(data)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,9 +14,9 @@ from cutape._backends.cpu.blocks import in_blocks, is_row_major, takes_out
 from cutape._core import buffers
 from cutape._core.dtypes import DType
 from cutape._core.executor import Backend, Params
-from cutape._core.primitive import Family, Primitive, Signature
-from cutape._core.program import Position, Program, spell_out
-from cutape._core.shapes import Shape, broadcast_shapes
+from cutape._core.primitive import Family, Primitive, Signature, Vjp
+from cutape._core.program import Position, Spelling, spell_out
+from cutape._core.shapes import broadcast_shapes
 from cutape._core.tensor import Tensor
 
 Call: TypeAlias = Callable[..., Any]  # (*arrays, *params)
@@ -41,42 +42,53 @@ def _declared(primitive: Primitive, inputs: Sequence[Any], result: DType) -> Cal
     return primitive.numpy
 
 
-def _spelled_out(program: Program, count: int, extra: list[Any], shape: Shape) -> Call:
-    """A composite of `count` inputs, as one NumPy call after another."""
-    steps, (result,) = program
+@functools.lru_cache(maxsize=1024)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<cutape op>", "exec")
+
+
+def _as_function(head: list[str], spelling: Spelling, count: int, scope: dict[str, Any]) -> Call:
+    """A program as one NumPy call after another. `head` names its `count` inputs v0, v1, ..."""
+    (steps, (result,)), extra, shapes = spelling
     last_use = {arg: i for i, step in enumerate(steps) if step.primitive for arg in step.args}
-    known: list[Any] = [None] * len(steps)
-    calls = []
+    lines, scratch = [*head], set()
     for i, (primitive, args, dtype) in enumerate(steps[count:], count):
         if primitive is None:
             item = extra[args[0] - count]
-            known[i] = np.arange(shape[-1], dtype=dtype._numpy) if type(item) is Position else item
+            is_position = isinstance(item, Position)
+            scope[f"v{i}"] = np.arange(shapes[i][0], dtype=dtype._numpy) if is_position else item
             continue
-        call = _declared(primitive, [steps[arg] for arg in args], dtype)
+        scope[f"f{i}"] = call = _declared(primitive, [steps[arg] for arg in args], dtype)
+        names = [f"v{arg}" for arg in args]
+        dying = [x for x in set(args) if steps[x].primitive and last_use[x] == i and x != result]
         if primitive.family is Family.REDUCTION:
-            call = functools.partial(_along_rows, call)
+            names += [f"({names[0]}.ndim - 1,)", "True"]
         elif primitive.name == "cast":
-            call = functools.partial(call, dtype=dtype)
-        calls.append((i, call, args, [x for x in args if last_use[x] == i and x != result]))
-
-    def run(*arrays: Any) -> Any:
-        values = [*arrays[:count], *known[count:]]
-        for i, call, args, dying in calls:
-            values[i] = call(*[values[arg] for arg in args])
-            for arg in dying:
-                values[arg] = None
-        return values[result]
-
+            scope[f"t{i}"] = dtype
+            names.append(f"t{i}")
+        elif isinstance(call, np.ufunc) and math.prod(shapes[i]) >= buffers.LARGE:
+            like = [x for x in dying if (shapes[x], steps[x].dtype) == (shapes[i], dtype)]
+            names += [f"out=v{x}" for x in like if x in scratch][:1]
+            scratch.add(i)
+        lines += [f"v{i} = f{i}({', '.join(names)})", *(f"del v{x}" for x in dying)]
+    exec(_compiled("\n    ".join([*lines, f"return v{result}"])), scope)
+    run: Call = scope.pop("run")
     return run
 
 
-def _along_rows(reduce: Call, x: Any) -> Any:
-    return reduce(x, (x.ndim - 1,), True)
+def rule_on_arrays(backend: Backend, rule: Vjp, g: Tensor, needs: Sequence[Tensor]) -> Call:
+    """An elementwise rule, from array to array. It gives None if a tensor it needs is elsewhere."""
+    numbers = range(1, len(needs) + 1)
+    head = [f"def run(v0, {', '.join(f'x{i}' for i in numbers)}):"]
+    for i in numbers:
+        head += [f"if x{i}._owner is not backend: return None", f"v{i} = x{i}._data"]
+    spelling = spell_out(rule, [g, *needs], (), backend)
+    return _as_function(head, spelling, len(needs) + 1, {"backend": backend})
 
 
-def _needs_whole_rows(program: Program, extra: list[Any]) -> bool:
-    families = [step.primitive.family for step in program.steps if step.primitive]
-    return Family.REDUCTION in families or Position in map(type, extra)
+def _needs_whole_rows(spelling: Spelling) -> bool:
+    families = [step.primitive.family for step in spelling.program.steps if step.primitive]
+    return Family.REDUCTION in families or Position in map(type, spelling.extra)
 
 
 def numpy_call(
@@ -88,10 +100,11 @@ def numpy_call(
     shape = broadcast_shapes(primitive.name, *[x._shape for x in inputs])
     is_large, whole_rows = math.prod(shape) >= buffers.LARGE, False
     if primitive.family is Family.COMPOSITE and (is_large or primitive.numpy is None):
-        program, extra = spell_out(primitive, inputs, params, backend)
-        whole_rows = _needs_whole_rows(program, extra)
+        spelling = spell_out(primitive.define, inputs, params, backend)
+        whole_rows = _needs_whole_rows(spelling)
     if primitive.numpy is None:
-        call = _spelled_out(program, len(inputs), extra, shape)
+        head = f"def run({''.join(f'v{i}, ' for i in range(len(inputs)))}*params):"
+        call = _as_function([head], spelling, len(inputs), {})
     else:
         call = _declared(primitive, inputs, out[1])
     # An elementwise function that takes `out` makes one pass, so blocks would not help it.

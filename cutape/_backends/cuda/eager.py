@@ -50,7 +50,7 @@ def prepare(
 
     shape = broadcast_shapes(primitive.name, *(x._shape for x in inputs))
     if family is Family.COMPOSITE:
-        program, extra = spell_out(primitive, inputs, params, backend)
+        program, extra, _ = spell_out(primitive.define, inputs, params, backend)
         axes = (len(shape) - 1,) if any(map(is_reduction, program.steps)) else ()
         revisits = axes and passes(program, [out.shape != shape]) > 1
         if revisits and not stays_in_one_block(math.prod(shape[:-1]), shape[-1]):

@@ -1,0 +1,101 @@
+"""Takes a gradient back along one edge of a tape, and adds it to what its input already has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cutape._core.buffers import LARGE
+from cutape._core.dispatch import context
+from cutape._core.dtypes import float32, float64
+from cutape._core.primitive import ELEMENTWISE_VJPS, Vjp
+from cutape._core.shapes import Shape
+from cutape._core.tensor import Tensor
+from cutape._ops.elementwise import add
+from cutape._ops.families import composite
+from cutape._ops.reductions import reduce_sum, sum_to_shape
+
+
+def _row_sum_of(*args: Any) -> Tensor:
+    *tensors, rule = args
+    return reduce_sum(rule(*tensors), -1, keepdims=True)
+
+
+_fused_row_sum_of = composite(_row_sum_of, "*", per_row=True, params="rule")
+
+
+class WithOps:
+    """The plain way, which any executor can run and any recorder can watch."""
+
+    __slots__ = ()
+
+    def tensor(self, g: Any) -> Tensor | None:
+        """A gradient that `back` returned, as a tensor."""
+        return g  # type: ignore[no-any-return]
+
+    def back(self, rule: Vjp, g: Any, needs: Sequence[Any], shape: Shape, earlier: Any) -> Any:
+        if g._shape == shape or rule not in ELEMENTWISE_VJPS:
+            gradient = rule(g, *needs)
+        elif not needs:  # the identity, or a negation, which can wait until after the sum
+            gradient = rule(sum_to_shape(g, shape))
+        elif shape[-1:] != g._shape[-1:] and math.prod(g._shape) >= LARGE:
+            gradient = _fused_row_sum_of(g, *needs, rule)
+        else:
+            gradient = rule(g, *needs)
+        if gradient is None:
+            return earlier
+        if gradient._shape != shape:
+            gradient = sum_to_shape(gradient, shape)
+        return gradient if earlier is None else add(earlier, gradient)
+
+
+_DTYPES = {dtype._numpy: dtype for dtype in (float32, float64)}
+# By dtype, and then by rule. None stands for a rule that needs more than tensors.
+_ON_ARRAYS: dict[Any, dict[Vjp, Callable[..., Any] | None]] = {dtype: {} for dtype in _DTYPES}
+
+
+class WithArrays(WithOps):
+    """For the CPU when nobody watches: small elementwise rules run on bare arrays.
+
+    Making a tensor takes longer than such arithmetic. A gradient is an array or a tensor.
+    """
+
+    __slots__ = ("_host", "_quietly")
+
+    def __init__(self) -> None:
+        self._host: Any = context.host
+        self._quietly = context.quietly
+
+    def tensor(self, g: Any) -> Tensor | None:
+        if g is None or type(g) is Tensor:
+            return g
+        return Tensor(g, g.shape, _DTYPES[g.dtype], self._host)
+
+    def back(self, rule: Vjp, g: Any, needs: Sequence[Any], shape: Shape, earlier: Any) -> Any:
+        if rule in ELEMENTWISE_VJPS and (type(g) is not Tensor or g._owner is self._host):
+            array = g._data if type(g) is Tensor else g
+            known = _ON_ARRAYS.get(array.dtype)
+            if known is not None and array.shape == shape and array.size < LARGE:
+                function = known[rule] if rule in known else self._learn(known, rule, g, needs)
+                gradient = function and self._quietly(function, array, *needs)
+                if gradient is not None:
+                    if earlier is None:
+                        return gradient
+                    if type(earlier) is Tensor:
+                        earlier = earlier._host()
+                    return self._quietly(np.add, earlier, gradient)
+        return WithOps.back(self, rule, self.tensor(g), needs, shape, self.tensor(earlier))
+
+    def _learn(self, known: dict[Vjp, Any], rule: Vjp, g: Any, needs: Sequence[Any]) -> Any:
+        takes_tensors = all(type(x) is Tensor for x in needs)
+        known[rule] = (
+            self._host.rule_on_arrays(rule, self.tensor(g), needs) if takes_tensors else None
+        )
+        return known[rule]
+
+
+def way_back() -> WithOps:
+    return WithOps() if context.recorders or context.host is None else WithArrays()
