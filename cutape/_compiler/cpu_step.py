@@ -207,13 +207,14 @@ class CpuStep:
                     values = self._step(*arrays)
         except Exception as error:
             raise self._explained(error) from error.__cause__
-        outputs = [
+        results = [
             Tensor(value, node.shape, node.dtype, backend)
-            for value, node in zip(values, graph.outputs(), strict=True)
+            for value, node in zip(values, graph.results, strict=False)
         ]
-        for (variable, _), value in zip(graph.writes, outputs[len(graph.results) :], strict=True):
-            backend.write(variable, value)
-        return outputs[: len(graph.results)]
+        for (variable, node), value in zip(graph.writes, values[len(results) :], strict=True):
+            variable._value = Tensor(buffers.whole(value), node.shape, node.dtype, backend)
+            variable._exposed = True
+        return results
 
     def _explained(self, error: Exception) -> Exception:
         trace, node = error.__traceback__, None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,11 @@ from cutape._core.tensor import Tensor
 
 _COPIES = ("identity", "stop_gradient", "materialize")
 _LARGEST_KEPT_EXPANSION = 16 << 20  # bytes
+# Spelled out on the CPU, so that all the gradients through one activation share its slope.
+_SHARED_SLOPES: dict[str, Callable[..., Tensor]] = {
+    "tanh_grad": lambda g, out: g * (1 - out * out),
+    "sigmoid_grad": lambda g, out: g * (out * (1 - out)),
+}
 
 
 def scalar_value(node: Node) -> Any:
@@ -118,11 +124,15 @@ def expand_composites(graph: Graph, backend: Backend) -> Graph:
     tracer.folds_iota = False  # in a kernel it is free, and a constant is not
 
     def rule(node: Node) -> Node:
-        if node.family is not Family.COMPOSITE or (backend.is_host and node.what.numpy):
+        if backend.is_host and node.name in _SHARED_SLOPES and node.dtype._wide is node.dtype:
+            define = _SHARED_SLOPES[node.name]
+        elif node.family is Family.COMPOSITE and not (backend.is_host and node.what.numpy):
+            define = node.what.define
+        else:
             return node
         tracer.line = node.line
         with using(tracer, ()):
-            result = node.what.define(*map(tracer.tensor, node.inputs), *node.params)
+            result = define(*map(tracer.tensor, node.inputs), *node.params)
         return tracer.node_of(result)
 
     while True:  # a definition may use other composites

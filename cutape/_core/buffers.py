@@ -113,8 +113,12 @@ def empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.ndarray(shape, dtype, pool.lend(nbytes))
 
 
-def is_whole(array: Array) -> bool:
-    """Whether the array is dense, and is all of a piece of memory that NumPy or `empty` gave."""
-    owner = array.base if type(array.base) is np.ndarray else array
-    is_ours = array.flags.owndata or type(owner.base) is _Loan
-    return is_ours and array.flags.c_contiguous and array.nbytes == owner.nbytes
+def whole(array: Array) -> Array:
+    """The array, or a copy unless it is dense and all of some memory from NumPy or `empty`."""
+    flags, base = array.flags, array.base
+    if type(array) is np.ndarray and flags.c_contiguous:
+        if flags.owndata:
+            return array
+        if type(base) is np.ndarray and type(base.base) is _Loan and base.nbytes == array.nbytes:
+            return array
+    return np.array(array, order="C")

@@ -43,7 +43,7 @@ class Context(threading.local):
 
     def choose(self, executor: Executor | None) -> None:
         self.chosen = executor
-        self.host = executor if getattr(executor, "is_host", False) else None
+        self.host = executor if executor is not None and executor.is_host else None
 
 
 context = Context()

@@ -24,6 +24,7 @@ class Executor(ABC):
     """Runs ops and keeps variables: a device, or a transform such as tracing in front of one."""
 
     backend: Backend
+    is_host = False
     takes_shortcuts = False  # whether its ops end up, as they are, in NumPy
 
     @abstractmethod
@@ -62,7 +63,6 @@ class Backend(Executor):
     """A device."""
 
     name: str
-    is_host = False
 
     def __init__(self, kind: str, index: int) -> None:
         self.backend = self

@@ -285,16 +285,9 @@ sigmoid = unary(
 )
 
 
-def _numpy_tanh_grad(x: Any, y: Any) -> Any:
-    slope = y * y
-    if not x.ndim or x.shape != y.shape:
-        return x * (_ONE - slope)
-    return np.multiply(x, np.subtract(_ONE, slope, slope), slope)
-
-
 _tanh_grad: Binary = binary(
     "tanh_grad",
-    _numpy_tanh_grad,
+    lambda x, y: x * (_ONE - y * y),
     "x * (1 - y * y)",
     [lambda g, y: _tanh_grad(g, y), lambda g, x, y: g * x * (-2 * y)],
 )

@@ -11,7 +11,7 @@ from cutape._core.dtypes import FLOATS, DType, names
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.primitive import Family, Primitive, Signature, Vjp
 from cutape._core.shapes import Shape, broadcast_shapes, reduced_shape
-from cutape._core.tensor import Tensor, TensorLike
+from cutape._core.tensor import Cell, Tensor, TensorLike
 from cutape._ops.convert import as_tensor, as_tensors
 
 
@@ -106,7 +106,7 @@ def binary(
     def op(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
         if type(x) is Tensor:
             if type(y) is not Tensor:
-                y = as_tensor(y, x.dtype)
+                y = y._read() if isinstance(y, Cell) else as_tensor(y, x.dtype)
         elif type(y) is Tensor:
             x = as_tensor(x, y.dtype)
         else:

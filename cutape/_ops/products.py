@@ -14,7 +14,7 @@ from cutape._core.errors import InvalidArgumentError
 from cutape._core.primitive import Family, Primitive, Signature
 from cutape._core.shapes import broadcast_shapes
 from cutape._core.tensor import Tensor, TensorLike
-from cutape._ops.convert import as_tensors
+from cutape._ops.convert import as_tensor, as_tensors
 from cutape._ops.families import common_dtype, composite
 from cutape._ops.reductions import reduce_sum
 from cutape._ops.views import expand_dims, move_axis, with_rank, with_shape
@@ -84,9 +84,11 @@ _matmul = Primitive(
 def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
     if len(b._shape) == 2 and len(a._shape) > 2 and not transpose_a:
         # One tall product is faster than many, and b's gradient then needs no sum over the batch.
-        shape, _ = _infer(a, b, transpose_a, transpose_b)
+        if a._shape[-1] != b._shape[transpose_b]:
+            _infer(a, b, transpose_a, transpose_b)  # so that the error has the shapes as given
         tall = with_shape(a, (math.prod(a._shape[:-1]), a._shape[-1]))
-        return with_shape(apply(_matmul, (tall, b), (False, transpose_b)), shape)
+        product = apply(_matmul, (tall, b), (False, transpose_b))
+        return with_shape(product, (*a._shape[:-1], product._shape[1]))
     return apply(_matmul, (a, b), (transpose_a, transpose_b))
 
 
@@ -121,7 +123,9 @@ def matmul(
         raise ValueError(
             "matmul: an input cannot be both transposed and adjoint. Pass one of them."
         )
-    if type(a) is not Tensor or type(b) is not Tensor:
+    if type(a) is Tensor:
+        b = as_tensor(b, a.dtype)
+    else:
         a, b = as_tensors((a, b))
     multiply = _integer_product if a.dtype.is_integer else _product
     return multiply(a, b, bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cutape._backends.cpu.calls import into_buffer, numpy_call, rule_on_arrays
-from cutape._core.buffers import is_whole
+from cutape._core.buffers import whole
 from cutape._core.dispatch import context
 from cutape._core.dtypes import DType
 from cutape._core.errors import ResourceExhaustedError
@@ -30,12 +30,17 @@ class CpuBackend(Backend):
         self._plans: dict[Any, tuple[Callable[..., Any], Shape, DType]] = {}
 
     def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: Params) -> Tensor:
-        arrays = []
-        parts: list[Any] = [primitive, params]
-        for x in inputs:
-            arrays.append(x._data if x._owner is self else x._host())
-            parts += (x._shape, x.dtype)
-        plan = self._plans.get(key := tuple(parts))
+        # Nearly every op has one input or two, and a loop over them would double this cost.
+        key: tuple[Any, ...]
+        if len(inputs) == 1 and (x := inputs[0])._owner is self:
+            key, args = (primitive, params, x._shape, x.dtype), (x._data, *params)
+        elif len(inputs) == 2 and (x := inputs[0])._owner is (y := inputs[1])._owner is self:
+            key = primitive, params, x._shape, x.dtype, y._shape, y.dtype
+            args = x._data, y._data, *params
+        else:
+            key = primitive, params, *[(x._shape, x.dtype) for x in inputs]
+            args = *[x._host() for x in inputs], *params
+        plan = self._plans.get(key)
         if plan is None:
             out = primitive.infer(*inputs, *params)
             call = into_buffer(numpy_call(self, primitive, inputs, params, out), out)
@@ -44,7 +49,7 @@ class CpuBackend(Backend):
             plan = self._plans[key] = call, *out
         call, shape, dtype = plan
         try:
-            data = context.quietly(call, *arrays, *params)
+            data = context.quietly(call, *args)
         except MemoryError:
             raise ResourceExhaustedError(
                 f"{primitive.name}: the CPU is out of memory for a {dtype.name} result of shape "
@@ -62,8 +67,7 @@ class CpuBackend(Backend):
         return Tensor(array.copy() if copy else array, array.shape, dtype, self)
 
     def store(self, value: Tensor) -> Tensor:
-        array = value._host()
-        return self.from_numpy(array, value.dtype, copy=not is_whole(array))
+        return Tensor(whole(value._host()), value._shape, value.dtype, self)
 
 
 CPU = CpuBackend()
