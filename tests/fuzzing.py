@@ -12,10 +12,8 @@ from unittest import mock
 import numpy as np
 
 import cutape as tf
-from tests.support import on_gpu
+from tests.support import everything_large, on_gpu
 
-CPU_THRESHOLDS = ["blocking.BLOCK", "cpu_step._SMALLEST_REUSED"]
-GPU_THRESHOLDS = ["rematerialize.SMALLEST"]
 SIZES = [1, 2, 3, 4, 4, 6, 8, 8, 12, 32, 130]
 UNARY = [
     tf.tanh,
@@ -139,10 +137,11 @@ def history(seed, wrap):
 
 
 def check(seed):
-    with contextlib.ExitStack() as stack:
-        # Every other program is compiled as if its tensors were large.
-        for name in (GPU_THRESHOLDS if on_gpu() else CPU_THRESHOLDS) * (seed % 2):
-            stack.enter_context(mock.patch(f"cutape._compiler.{name}", 6))
+    # Every other program is compiled as if its tensors were large.
+    large = (
+        mock.patch("cutape._compiler.rematerialize.SMALLEST", 6) if on_gpu() else everything_large()
+    )
+    with large if seed % 2 else contextlib.nullcontext():
         compiled = history(seed, lambda step: tf.function(step, jit_compile=True))
     for ours, eager in zip(compiled, history(seed, lambda step: step), strict=True):
         np.testing.assert_allclose(ours, eager, 1e-7, 1e-8, err_msg=f"seed {seed}", strict=True)

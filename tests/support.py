@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from unittest import mock
 
 import numpy as np
 
@@ -67,6 +68,31 @@ def device_events():
 
     with simgpu.record() as events:
         yield events
+
+
+@contextlib.contextmanager
+def everything_large():
+    """Make the CPU treat a few elements as it does millions: in blocks, and in reused memory."""
+    settings = {
+        **dict.fromkeys(["_core.buffers.LARGE", "_core.copies.LARGE", "_ops.families.LARGE"], 2),
+        "_autodiff.edges.LARGE": 2,
+        "_core.buffers.SMALLEST_KEPT": 1,
+        "_core.copies._CLASHING_STRIDE": 1,
+        "_core.copies._STRIP": 2,
+        "_backends.cpu.blocks.BLOCK": 3,
+        "_backends.cpu.backend.CPU._plans": {},
+        "_compiler.blocking.BLOCK": 3,
+        "_compiler.cpu_step._SMALLEST_REUSED": 1,
+        "_ops.numpy_convolution._CHUNK": 1,
+        "_ops.numpy_convolution._FEWEST_ROWS": 1,
+        "_ops.numpy_pooling._CHUNK": 1,
+        "_ops.numpy_reductions._FEWEST_SEARCHED": 1,
+        "_ops.numpy_reductions._LONGEST_CHAIN": 2,
+    }
+    with contextlib.ExitStack() as stack:
+        for name, value in settings.items():
+            stack.enter_context(mock.patch(f"cutape.{name}", value))
+        yield
 
 
 def count(events, *kinds):

@@ -1,5 +1,7 @@
 """The checks that every row of tests/op_table gets."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import cutape as tf
 from cutape._core.dispatch import using
 from cutape._core.primitive import PRIMITIVES
 from tests.op_table import all_rows
-from tests.support import assert_close
+from tests.support import assert_close, everything_large
 
 OPS = all_rows()
 DIFFERENTIABLE = [op for op in OPS if op.differentiable]
@@ -141,6 +143,20 @@ def test_function_matches_eager(op):
 
 
 @pytest.mark.host
+@pytest.mark.parametrize("op", OPS, ids=str)
+def test_the_cpu_s_ways_for_large_tensors_agree_with_those_for_small(op):
+    function = value_and_gradient(op)
+    # In float32, a gradient that nearly cancels would show the order of its sums.
+    for dtype in [name for name in op.dtypes if name != "float32"] or op.dtypes:
+        with tf.device("CPU:0"):
+            inputs = tensors(op.sample(tf.as_dtype(dtype).as_numpy_dtype))
+            want = function(*inputs)
+            with everything_large():
+                assert_close(function(*inputs), want, op.slack)
+                assert_close(tf.function(function, jit_compile=True)(*inputs), want, op.slack)
+
+
+@pytest.mark.host
 def test_every_primitive_has_a_row():
     from cutape._backends.cpu.backend import CpuBackend
 
@@ -153,10 +169,12 @@ def test_every_primitive_has_a_row():
             seen.add(primitive.name)
             return super().run(primitive, inputs, params)
 
-    with using(Watchful()):
-        for op in OPS:
-            for dtype in op.dtypes:
-                inputs = tensors(op.sample(tf.as_dtype(dtype).as_numpy_dtype))
-                op.function(*inputs)
-                value_and_gradient(op)(*inputs)
+    for takes_shortcuts, sizes in ((True, everything_large), (False, contextlib.nullcontext)):
+        Watchful.takes_shortcuts = takes_shortcuts
+        with using(Watchful()), sizes():
+            for op in OPS:
+                for dtype in op.dtypes:
+                    inputs = tensors(op.sample(tf.as_dtype(dtype).as_numpy_dtype))
+                    op.function(*inputs)
+                    value_and_gradient(op)(*inputs)
     assert set(PRIMITIVES) - seen == set()

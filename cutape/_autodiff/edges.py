@@ -34,7 +34,7 @@ class WithOps:
 
     def tensor(self, g: Any) -> Tensor | None:
         """A gradient that `back` returned, as a tensor."""
-        return g  # type: ignore[no-any-return]
+        return g
 
     def back(self, rule: Vjp, g: Any, needs: Sequence[Any], shape: Shape, earlier: Any) -> Any:
         if g._shape == shape or rule not in ELEMENTWISE_VJPS:

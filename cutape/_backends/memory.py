@@ -7,6 +7,7 @@ from typing import Any
 
 from cutape._backends import placement
 from cutape._backends.placement import PhysicalDevice, backend_named, list_physical_devices
+from cutape._core import buffers
 
 
 def _backend(op: str, device: str) -> Any:
@@ -54,7 +55,8 @@ def set_memory_growth(device: PhysicalDevice, enable: bool) -> None:
 
 
 def release_cached_memory() -> int:
-    """Give the GPU memory that is cached for reuse back to the driver. Return how many bytes."""
+    """Give back the memory that is cached for reuse. Return how many bytes were on GPUs."""
+    buffers.pool.shrink(0)
     gpus: list[Any] = list(placement._gpus.values())
     if not gpus:
         return 0

@@ -18,7 +18,6 @@ from cutape._core.shapes import Shape
 
 LARGE = 1 << 16  # elements, from which an op's time goes to memory and not to Python
 SMALLEST_KEPT = 1 << 20  # bytes
-MOST_IDLE = 1 << 30  # bytes
 _SLACK = 1.5  # the pool may hold this many times the most that was ever in use
 _CACHE_LINE = 64
 
@@ -50,7 +49,8 @@ class _Loan:
 class Pool:
     """It has no lock, as a loan may end anywhere: whoever pops a block from `_idle` owns it."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_idle: int) -> None:
+        self._most_idle = most_idle
         self._idle: dict[tuple[int, int], _Block] = {}  # by size and turn, the oldest first
         self._turn = itertools.count().__next__
         self.idle_bytes = self._lent_bytes = self._peak_bytes = 0
@@ -87,22 +87,20 @@ class Pool:
 
     def take_back(self, block: _Block) -> None:
         self._lent_bytes -= block.size
-        if block.size <= MOST_IDLE:
+        if block.size <= self._most_idle:
             self.idle_bytes += block.size
             self._idle[block.size, self._turn()] = block
-            if self.idle_bytes > MOST_IDLE:
-                self.shrink(MOST_IDLE)
+            if self.idle_bytes > self._most_idle:
+                self.shrink(self._most_idle)
 
-    def shrink(self, most: int) -> int:
-        """Free the blocks that have been idle longest, down to `most` bytes. Return how many."""
-        freed = 0
+    def shrink(self, most: int) -> None:
+        """Free the blocks that have been idle longest, down to `most` bytes."""
         for key in self._idle.copy():
-            if self.idle_bytes > most and (block := self._pop(key)):
-                freed += block.size
-        return freed
+            if self.idle_bytes > most:
+                self._pop(key)
 
 
-pool = Pool()
+pool = Pool(most_idle=1 << 30)
 
 
 def empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
@@ -113,12 +111,12 @@ def empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.ndarray(shape, dtype, pool.lend(nbytes))
 
 
-def whole(array: Array) -> Array:
+def whole(array: Any) -> Any:
     """The array, or a copy unless it is dense and all of some memory from NumPy or `empty`."""
     flags, base = array.flags, array.base
     if type(array) is np.ndarray and flags.c_contiguous:
         if flags.owndata:
             return array
-        if type(base) is np.ndarray and type(base.base) is _Loan and base.nbytes == array.nbytes:
+        if type(getattr(base, "base", None)) is _Loan and base.nbytes == array.nbytes:
             return array
     return np.array(array, order="C")

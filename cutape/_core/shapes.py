@@ -12,6 +12,7 @@ import numpy as np
 from cutape._core.errors import InvalidArgumentError
 
 Shape: TypeAlias = tuple[int, ...]
+Axes: TypeAlias = tuple[int, ...]
 
 
 class TensorShape(tuple[Any, ...]):

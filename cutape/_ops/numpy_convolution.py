@@ -53,14 +53,14 @@ def _matrix(x: Any, axes: int = 1) -> Any:
 def _suits_winograd(slides: Slides, images: int, *channels: int) -> bool:
     return (
         all((s.taps, s.stride, s.dilation) == (3, 1, 1) for s in slides)
-        and all(s.before <= 2 and min(s.length, s.windows) >= 4 for s in slides)
+        and all(min(s.length, s.windows) >= 4 for s in slides)
         and min(channels) >= _FEWEST_CHANNELS
         and images * math.prod(_grid(slides)) >= 8 * _FEWEST_TILES
     )
 
 
 def _is_finite(x: Any) -> bool:
-    """If not, the transforms may have spread an infinity as NaNs, and the plain way is taken."""
+    """Also false for values whose squares overflow, which then take the plain way."""
     return bool(np.isfinite(np.vdot(x, x)))
 
 
@@ -76,6 +76,7 @@ def _transformed(matrix: Any, x: Any, tilings: Slides) -> Any:
 
 
 def _winograd(x: Any, filters: Any, slides: Slides) -> Any:
+    """None if the transforms met an infinity, which they spread as NaNs."""
     tilings, channels = _tilings(slides, 4), filters.shape[3]
     down, across = _grid(tilings)
     weights = (_FROM_FILTER @ filters.reshape(9, -1)).reshape(16, -1, channels)
@@ -101,14 +102,10 @@ def _winograd_filters(x: Any, y: Any, slides: Slides) -> Any:
     return filters.reshape(3, 3, *total.shape[1:]) if _is_finite(filters) else None
 
 
-def _takes_winograd(slides: Slides, images: int, filters: Any) -> bool:
-    # A filter with zeros may be masked, and must then see exactly nothing of what they cover.
-    return _suits_winograd(slides, images, *filters.shape[2:]) and bool(filters.all())
-
-
 def outputs(x: Any, filters: Any, slides: Slides) -> Any:
-    out = _winograd(x, filters, slides) if _takes_winograd(slides, len(x), filters) else None
-    if out is not None:
+    # A filter with zeros may be masked, and must then see exactly nothing of what they cover.
+    suits = _suits_winograd(slides, len(x), *filters.shape[2:]) and filters.all()
+    if suits and (out := _winograd(x, filters, slides)) is not None:
         return out
     out, weights = empty((len(x), *_grid(slides), filters.shape[3]), x.dtype), _matrix(filters)
     for chunk in _chunks(len(x), slides, len(weights), _FEWEST_ROWS):
@@ -117,10 +114,18 @@ def outputs(x: Any, filters: Any, slides: Slides) -> Any:
 
 
 def images(y: Any, filters: Any, slides: Slides) -> Any:
-    if _takes_winograd(slides, len(y), filters):
-        back = tuple([Slide(s.windows, 3, 1, 1, 2 - s.before, s.length) for s in slides])
-        if (out := _winograd(y, filters[::-1, ::-1].mT, back)) is not None:
-            return out
+    # With no stride this is a convolution too, whose patches are quicker to copy than to add.
+    reaches = [(s.taps - 1) * s.dilation for s in slides]
+    if (
+        all(s.stride == 1 and s.before <= reach for s, reach in zip(slides, reaches, strict=True))
+        and (y.shape[3] <= 2 * filters.shape[2] or filters.shape[2] >= _FEWEST_CHANNELS)
+        and _is_finite(filters)  # or the padding would make NaNs
+    ):
+        back = [
+            s._replace(length=s.windows, before=reach - s.before, windows=s.length)
+            for s, reach in zip(slides, reaches, strict=True)
+        ]
+        return outputs(y, np.ascontiguousarray(filters[::-1, ::-1].mT), tuple(back))
     out = empty((len(y), *[s.length for s in slides], filters.shape[2]), y.dtype)
     weights = _matrix(filters).T
     for chunk in _chunks(len(y), slides, len(weights.T), _FEWEST_ROWS):

@@ -10,9 +10,8 @@ import numpy as np
 
 from cutape._core.buffers import empty
 from cutape._core.copies import copy_rows
-from cutape._core.shapes import Shape, reduced_shape
+from cutape._core.shapes import Axes, Shape, reduced_shape
 from cutape._ops.elementwise import keep_where
-from cutape._ops.numpy_reductions import Axes
 
 _MOST_TAPS = 16  # that are worth a NumPy call each
 _CHUNK = 65_536  # elements
@@ -37,7 +36,7 @@ def _by_tap(x: Any, axes: Axes) -> Any:
     return dense.reshape(math.prod(moved.shape[: len(axes)]), -1)
 
 
-def maximum(x: Any, axes: Axes, keepdims: bool) -> Any:
+def maximum(x: Any, axes: Axes, keepdims: Any) -> Any:
     if not has_few_taps(x.shape, axes):
         return np.maximum.reduce(x, axes, keepdims=keepdims)
     out = empty(reduced_shape(x.shape, axes, keepdims), x.dtype)

@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 from cutape._core.dtypes import as_dtype
-from cutape._core.shapes import Shape, reduced_shape
+from cutape._core.shapes import Axes, Shape, reduced_shape
 
-Axes = tuple[int, ...]
 _LONGEST_CHAIN = 256  # of additions into one running total
 _LONGEST_DOT = 4096  # BLAS keeps 16 running totals or more
 _ONES = {np.dtype(kind): np.ones(_LONGEST_DOT, kind) for kind in (np.float32, np.float64)}
@@ -65,9 +64,9 @@ def _sum_strided(x: Any, axis: int) -> Any:
     return np.add.reduce(x, axis, keepdims=True)
 
 
-def numpy_sum(x: Any, axes: Axes, keepdims: bool) -> Any:
+def numpy_sum(x: Any, axes: Axes, keepdims: Any) -> Any:
     if x.size <= _LONGEST_CHAIN or (ones := _ONES.get(x.dtype)) is None:
-        return np.add.reduce(x, axes, x.dtype, None, keepdims)
+        return np.add.reduce(x, axes, x.dtype, keepdims=keepdims)
     sizes, shape = _sizes(x.shape, axes, keepdims)
     if sizes and x.flags.c_contiguous:
         if sizes[2] == 1:
@@ -78,7 +77,7 @@ def numpy_sum(x: Any, axes: Axes, keepdims: bool) -> Any:
     return x.reshape(shape)
 
 
-def numpy_mean(x: Any, axes: Axes, keepdims: bool) -> Any:
+def numpy_mean(x: Any, axes: Axes, keepdims: Any) -> Any:
     count = math.prod([x.shape[axis] for axis in axes])
     if x.dtype.kind == "f":
         return numpy_sum(x, axes, keepdims) / count
@@ -97,7 +96,7 @@ def numpy_row_dot(x: Any, y: Any) -> Any:
     return numpy_row_sum(x * y)
 
 
-def _extreme(ufunc: np.ufunc, x: Any, axes: Axes, keepdims: bool) -> Any:
+def _extreme(ufunc: np.ufunc, x: Any, axes: Axes, keepdims: Any) -> Any:
     is_max = ufunc is np.maximum
     if not x.size:
         dtype = as_dtype(x.dtype)

@@ -11,6 +11,7 @@ from cutape._core.dispatch import apply
 from cutape._core.dtypes import FLOATS, NUMBERS
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.primitive import Primitive
+from cutape._core.shapes import Axes
 from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops import numpy_pooling
 from cutape._ops.constructors import iota, ones
@@ -18,7 +19,7 @@ from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import cast, equal, is_nan, mask
 from cutape._ops.families import common_dtype, composite, reduction, shortcut
 from cutape._ops.patches import Format, Slides, patches
-from cutape._ops.reductions import Axes, reduce_mean, reduce_sum, restore_axes
+from cutape._ops.reductions import reduce_mean, reduce_sum, restore_axes
 from cutape._ops.slicing import window
 from cutape._ops.views import spread, with_shape
 

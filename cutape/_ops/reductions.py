@@ -14,13 +14,13 @@ from cutape._core.dispatch import apply
 from cutape._core.dtypes import BOOLS, NUMBERS, DTypeLike, as_dtype
 from cutape._core.errors import InvalidArgumentError
 from cutape._core.primitive import Primitive
-from cutape._core.shapes import Shape, as_axes, as_axis, reduced_shape
+from cutape._core.shapes import Axes, Shape, as_axes, as_axis, reduced_shape
 from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops.constructors import iota
 from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import cast, equal, is_nan, mask, select
 from cutape._ops.families import composite, reduction
-from cutape._ops.numpy_reductions import Axes, numpy_max, numpy_mean, numpy_min, numpy_sum
+from cutape._ops.numpy_reductions import numpy_max, numpy_mean, numpy_min, numpy_sum
 from cutape._ops.views import move_axis, spread, with_shape
 
 

@@ -15,13 +15,13 @@ from cutape._core import dtypes
 from cutape._core.dispatch import apply
 from cutape._core.dtypes import NUMBERS
 from cutape._core.primitive import Family, Primitive, Vjp
-from cutape._core.shapes import as_axis
+from cutape._core.shapes import Axes, as_axis
 from cutape._core.tensor import Tensor, TensorLike
 from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import cast
 from cutape._ops.families import common_dtype, reduction
 from cutape._ops.joining import concat
-from cutape._ops.reductions import Axes, reduction_op, restore_axes
+from cutape._ops.reductions import reduction_op, restore_axes
 from cutape._ops.slicing import flip, narrow
 from cutape._ops.views import permute, spread, with_shape
 

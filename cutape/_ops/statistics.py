@@ -12,13 +12,13 @@ import numpy as np
 
 from cutape._core import dtypes
 from cutape._core.dtypes import FLOATS, DTypeLike
-from cutape._core.shapes import as_axes, as_axis, integers, reduced_shape
+from cutape._core.shapes import Axes, as_axes, as_axis, integers, reduced_shape
 from cutape._core.tensor import Operand, Tensor, TensorLike
 from cutape._ops import elementwise as ew
 from cutape._ops.convert import as_tensor
 from cutape._ops.elementwise import cast, divide_no_nan
 from cutape._ops.families import binary, common_dtype, composite, unary
-from cutape._ops.reductions import Axes, reduce_max, reduce_mean, reduce_sum
+from cutape._ops.reductions import reduce_max, reduce_mean, reduce_sum
 from cutape._ops.trigonometry import hypot
 from cutape._ops.views import permute, stop_gradient, with_shape
 

@@ -163,7 +163,7 @@ def with_rank(x: Tensor, rank: int) -> Tensor:
 
 def _numpy_broadcast_to(x: Any, shape: Shape) -> Any:
     if x.size == 1:  # such as the gradient of a sum. `np.broadcast_to` takes five times as long
-        return np.ndarray(shape, x.dtype, np.array(x), 0, (0,) * len(shape))
+        return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
     return np.broadcast_to(x, shape)
 
 

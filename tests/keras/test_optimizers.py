@@ -176,6 +176,28 @@ def test_a_dropped_optimizer_frees_its_state_at_once(make):
     assert [v() for v in state] == [None] * len(state)
 
 
+def test_a_setting_that_keeps_changing_is_not_compiled_each_time():
+    w, optimizer = tf.Variable([0.0]), optimizers.SGD(1.0, weight_decay=0.0)
+    want = 0.0
+    for decay in (0.0, 0.1, 0.2, 0.3, 0.4, 0.4):
+        optimizer.weight_decay = decay
+        descend(optimizer, w)
+        want = want * (1 - decay) - 1
+    assert_close(w, [want])
+    assert sum(step is not None for step in optimizer._compiled.values()) == 2
+
+
+def test_an_eager_step_calls_a_constraint_every_time():
+    limits = [3.0, 1.0, 2.0]
+    layer = tf.keras.layers.Layer()
+    w = layer.add_weight(shape=(), initializer="zeros", constraint=lambda x: x * 0 + limits.pop())
+    optimizer, seen = optimizers.SGD(), []
+    for _ in range(3):
+        descend(optimizer, w)
+        seen.append(float(w))
+    assert seen == [2, 1, 3]
+
+
 def launches(optimizer, variable_count):
     pairs = [(tf.ones(100 + i), tf.Variable(tf.ones(100 + i))) for i in range(variable_count)]
     for _ in range(3):

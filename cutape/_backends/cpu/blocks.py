@@ -42,10 +42,13 @@ def in_blocks(
         axis = 0  # the one that is cut; those before it are taken one index at a time
         while math.prod(shape[axis + 1 :]) > BLOCK and axis < len(shape) - 1 - whole_rows:
             axis += 1
-        if out is None:
-            out = buffers.empty((*shape[:-1], row) if whole_rows else shape, dtype)
         is_indivisible = whole_rows and len(shape) == 1
-        if is_indivisible or math.prod(shape) < buffers.LARGE or not all(map(is_row_major, arrays)):
+        at_once = is_indivisible or math.prod(shape) <= BLOCK or not all(map(is_row_major, arrays))
+        if out is None:
+            if at_once:
+                return call(*args)
+            out = buffers.empty((*shape[:-1], row) if whole_rows else shape, dtype)
+        if at_once:
             fill(out, *args)
             return out
         step = max(BLOCK // math.prod(shape[axis + 1 :]), 1)
