@@ -62,6 +62,15 @@ def test_importing_loads_no_optional_package():
     assert run(script).stdout.strip() == "set()"
 
 
+@pytest.mark.host
+def test_only_bfloat16_loads_its_package():
+    script = (
+        "import sys; w = tf.Variable([1.0])\n"
+        "tf.keras.optimizers.Adam().apply([tf.nn.relu(w)], [w]); print('ml_dtypes' in sys.modules)"
+    )
+    assert run(script, CUTAPE_DEVICE="cpu").stdout.strip() == "False"
+
+
 def test_a_name_that_is_no_device_is_an_error():
     with pytest.raises(ValueError, match="names no device"), tf.device("/TPU:0"):
         pass

@@ -176,7 +176,7 @@ class _Writer:
         elif self._free.get(nbytes):
             buffer = self._free[nbytes].pop()
         else:
-            buffer = np.empty(nbytes, np.uint8)
+            buffer = buffers.aligned_bytes(nbytes)
             self.buffer_bytes += nbytes
         self._lent[node] = buffer
         return self._bind(buffer.view(node.dtype._numpy).reshape(node.shape))

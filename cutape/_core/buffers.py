@@ -26,6 +26,17 @@ _CACHE_LINE = 64
 np.empty(31 << 20, np.uint8)
 
 
+def _address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def aligned_bytes(count: int) -> Array:
+    """Memory that starts on a cache line, so that no vector load straddles two."""
+    memory = np.empty(count + _CACHE_LINE, np.uint8)
+    start = -_address(memory) % _CACHE_LINE
+    return memory[start : start + count]
+
+
 class _Block(NamedTuple):
     size: int
     address: int
@@ -78,12 +89,11 @@ class Pool:
         in_use = self._lent_bytes + size
         self.shrink(int(_SLACK * max(self._peak_bytes, in_use)) - in_use)
         try:
-            memory = np.empty(size + _CACHE_LINE, np.uint8)
+            memory = aligned_bytes(size)
         except MemoryError:
             self.shrink(0)
-            memory = np.empty(size + _CACHE_LINE, np.uint8)
-        start = memory.__array_interface__["data"][0]
-        return _Block(size, start + -start % _CACHE_LINE, memory)
+            memory = aligned_bytes(size)
+        return _Block(size, _address(memory), memory)
 
     def take_back(self, block: _Block) -> None:
         self._lent_bytes -= block.size

@@ -29,7 +29,7 @@ def _floats(op: str, features: TensorLike) -> Tensor:
 # Piecewise linear
 
 
-_LIMITS = {t._numpy: (np.zeros((), t._numpy), np.array(math.inf, t._numpy)) for t in FLOATS}
+_LIMITS = {np.dtype(t): (np.zeros((), t), np.array(math.inf, t)) for t in (np.float32, np.float64)}
 
 
 def _numpy_relu(x: Any, *, out: Any = None) -> Any:

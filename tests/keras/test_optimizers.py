@@ -198,6 +198,18 @@ def test_an_eager_step_calls_a_constraint_every_time():
     assert seen == [2, 1, 3]
 
 
+def test_an_eager_step_asks_a_subclass_for_its_learning_rate_every_time():
+    rates = [4.0, 2.0, 1.0]
+
+    class Stepped(optimizers.SGD):
+        learning_rate = property(lambda self: rates.pop(), lambda self, value: None)
+
+    w, optimizer = tf.Variable(0.0), Stepped()
+    for _ in range(3):
+        descend(optimizer, w)
+    assert float(w) == -7
+
+
 def launches(optimizer, variable_count):
     pairs = [(tf.ones(100 + i), tf.Variable(tf.ones(100 + i))) for i in range(variable_count)]
     for _ in range(3):

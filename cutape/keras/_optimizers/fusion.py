@@ -33,20 +33,22 @@ def _new_step(optimizer: Optimizer, variables: Variables) -> Callable[..., None]
     return tf.function(apply_gradients)
 
 
+def _runs_user_code(rule: Optimizer, variables: Variables) -> bool:
+    kind = type(rule)
+    getters = [getattr(x, "fget", None) for x in (kind.learning_rate, kind.iterations)]
+    if not all(map(_is_ours, {rule.update_step, *getters, *map(type, variables)})):
+        return True
+    return any(getattr(v, "constraint", None) for v in variables)
+
+
 def _compiles(optimizer: Optimizer, variables: Variables) -> bool:
     rule, backend = optimizer._innermost(), executor()
-    if not isinstance(backend, Backend) or not _is_ours(rule.update_step):
-        return False
-    if any([getattr(v, "constraint", None) for v in variables]):  # noqa: C419
+    if not isinstance(backend, Backend) or _runs_user_code(rule, variables):
         return False
     if not backend.is_host:
         return True
-    size = 0
-    for v in (rule._iterations, *variables):
-        if v._value._owner is not backend:
-            return False
-        size += v._value._data.nbytes
-    return size <= _LARGEST_ON_HOST
+    arrays = [v._value._data for v in (rule._iterations, *variables) if v._value._owner is backend]
+    return len(arrays) > len(variables) and sum([x.nbytes for x in arrays]) <= _LARGEST_ON_HOST
 
 
 def take_step(optimizer: Optimizer, gradients: list[Tensor], variables: Variables) -> None:
@@ -75,9 +77,8 @@ def take_step(optimizer: Optimizer, gradients: list[Tensor], variables: Variable
     if len(steps) > _STEPS_KEPT:
         del steps[next(iter(steps))]
     if step is None:
-        optimizer._take_step(
-            gradients, variables, optimizer._present_rate() if rate is None else rate
-        )
+        rate = optimizer._present_rate() if rate is None else rate
+        optimizer._take_step(gradients, variables, rate)
         return
     with variable.updating:
         step(gradients, rate)
