@@ -11,6 +11,7 @@ import functools
 import gc
 import os
 import re
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -39,6 +40,8 @@ def _resident_bytes(field: str) -> int:
 
 def _start_measuring_memory() -> int:
     gc.collect()
+    if cutape := sys.modules.get("cutape"):
+        cutape.config.experimental.release_cached_memory()
     with contextlib.suppress(OSError, AttributeError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)  # or what an earlier row freed would hide this one's
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark

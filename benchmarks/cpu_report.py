@@ -12,6 +12,7 @@ import argparse
 import importlib.util
 import itertools
 import json
+import math
 import os
 import subprocess
 import sys
@@ -25,6 +26,7 @@ from benchmarks.reporting import ROOT, chart, cutape_is_sound, provenance
 from benchmarks.workloads import SMALL
 
 CPU_ENGINES = ["numpy", *(name for name in ENGINES if name != "torch-graphs")]
+SLOW_COMPILERS = ("jax-jit", "torch-compile")
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "CUTAPE_DEVICE": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3"}
 TIME_IMPORT = "import time; t = time.process_time(); import {}; print(time.process_time() - t)"
@@ -50,16 +52,17 @@ def import_seconds(package: str) -> float:
 def measure(
     data: dict[str, Any], engine: str, selection: str, limit: float, again: bool = False
 ) -> None:
-    """With `again`, only the steps at their usual size are timed."""
+    """With `again`, single ops are left out, and so are the large rows of slow compilers."""
     package = ENGINES[engine][0] if engine in ENGINES else engine
     if not importlib.util.find_spec(package):
         data["skipped"].append(f"{engine}: {package} is not installed")
         return
     print(f"== {engine}", flush=True)
-    if package not in data["imports"]:
-        data["imports"][package] = import_seconds(package)
+    data["imports"][package] = min(import_seconds(package), data["imports"].get(package, math.inf))
     # A compiler can take many minutes over one of the large rows, so each has its own process.
     groups = {"the usual sizes": ("steps" if again else "not tenfold", limit * len(SMALL))}
+    if again and engine not in SLOW_COMPILERS:
+        groups["ten times the work"] = "tenfold", limit * len(SMALL)
     for name in (workload.__name__ for workload in SMALL if engine in ENGINES and not again):
         groups[f"{name} at ten times the work"] = f"tenfold and {name}", limit
     for what, (rows, seconds) in groups.items():

@@ -75,7 +75,7 @@ def everything_large():
     """Make the CPU treat a few elements as it does millions: in blocks, and in reused memory."""
     settings = {
         **dict.fromkeys(["_core.buffers.LARGE", "_core.copies.LARGE", "_ops.families.LARGE"], 2),
-        "_autodiff.edges.LARGE": 2,
+        **dict.fromkeys(["_autodiff.edges.LARGE", "_ops.views.LARGE"], 2),
         "_core.buffers.SMALLEST_KEPT": 1,
         "_core.copies._CLASHING_STRIDE": 1,
         "_core.copies._STRIP": 2,

@@ -56,7 +56,7 @@ def set_memory_growth(device: PhysicalDevice, enable: bool) -> None:
 
 def release_cached_memory() -> int:
     """Give back the memory that is cached for reuse. Return how many bytes were on GPUs."""
-    buffers.pool.shrink(0)
+    buffers.pool.release()
     gpus: list[Any] = list(placement._gpus.values())
     if not gpus:
         return 0

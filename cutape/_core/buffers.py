@@ -109,6 +109,11 @@ class Pool:
             if self.idle_bytes > most:
                 self._pop(key)
 
+    def release(self) -> None:
+        """Free all that is idle, and forget how much was once in use."""
+        self.shrink(0)
+        self._peak_bytes = self._lent_bytes
+
 
 pool = Pool(most_idle=1 << 30)
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from cutape._core import dtypes
+from cutape._core.buffers import LARGE
+from cutape._core.copies import dense_copy
 from cutape._core.dispatch import apply
 from cutape._core.dtypes import DTypeLike, as_dtype
 from cutape._core.errors import InvalidArgumentError
@@ -68,11 +70,19 @@ def _restride_reshape(shape: Shape, strides: Strides, target: Shape) -> tuple[St
     return None if result is None else (result, 0)
 
 
+def _numpy_reshape(x: Any, shape: Shape) -> Any:
+    if x.size >= LARGE and not x.flags.c_contiguous:
+        strides = tuple([stride // x.itemsize for stride in x.strides])
+        if reshape_strides(x.shape, strides, shape) is None:
+            x = dense_copy(x)
+    return x.reshape(shape)
+
+
 _reshape = view(
     "reshape",
     "shape",
     lambda _, shape: shape,
-    lambda x, shape: x.reshape(shape),
+    _numpy_reshape,
     _restride_reshape,
     lambda g, x_shape: with_shape(g, x_shape),
     lambda x, shape: with_shape(x, (x._shape[0], *shape)),
